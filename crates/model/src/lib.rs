@@ -4,8 +4,10 @@ mod data_type;
 mod dbt;
 mod history;
 mod lineage;
+mod metrics;
 mod name;
 mod network;
+mod reader_state;
 mod scope;
 mod table;
 mod task;
@@ -15,12 +17,14 @@ pub use data_type::{DataType, Field, backquoted};
 pub use dbt::fold_dbt_name;
 pub use history::{Detail, QueryLog, QueryStatus};
 pub use lineage::{ColumnFlow, Lineage, LineageSource, Upstream};
+pub use metrics::{Absences, Metrics, Reason, StorageHealth};
 pub use name::{DEFAULT_CATALOG, DatabaseName, TableName};
 pub use network::is_confidential;
+pub use reader_state::{MemoryReaderState, ReaderState, StateChange, StateEntry};
 pub use scope::{Pattern, PatternTooLong, Rule, Scope};
 pub use table::{
-    Column, Constraint, ConstraintKind, Metrics, Object, ObjectKind, PartitionField, SortField,
-    Table, Tag, Transform,
+    Column, Constraint, ConstraintKind, Object, ObjectKind, PartitionField, SortField, Table, Tag,
+    Transform,
 };
 pub use task::{Command, MetricRow, MetricValue, QueryRows, Segment, SqlQuery, Task, TaskOutput};
 pub use type_parser::MAX_TYPE_DEPTH;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DataType, TableName, Time};
+use crate::{DataType, TableName};
 
 /// The whole definition of a table or view. Each part travels to the backend on its own.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -175,15 +175,4 @@ impl fmt::Display for SortField {
         let direction = if self.descending { "DESC" } else { "ASC" };
         write!(f, "{} {direction}", self.key)
     }
-}
-
-/// A table's numbers. Each is right or absent.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Metrics {
-    /// What `SELECT count(*)` returns.
-    pub row_count: Option<u64>,
-    /// The size of the live data files.
-    pub size_bytes: Option<u64>,
-    /// When the data last changed.
-    pub updated_at: Option<Time>,
 }

@@ -37,7 +37,7 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     /// Whether it says nothing about the object, so that what was last known still stands.
-    pub fn is_passing(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(
             self,
             Self::Throttled | Self::Unavailable | Self::Credentials

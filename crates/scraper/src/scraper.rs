@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use athena_agent_model::Time;
+use athena_agent_model::{MemoryReaderState, ReaderState, Time};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::aws::{Caller, Session};
@@ -22,6 +22,7 @@ pub(crate) struct Inner {
     pub athena: aws_sdk_athena::Client,
     pub lake_formation: aws_sdk_lakeformation::Client,
     pub s3: S3,
+    pub state: Arc<dyn ReaderState>,
     pub query_slots: Arc<Semaphore>,
     identity: OnceCell<Identity>,
 }
@@ -34,6 +35,15 @@ struct Identity {
 impl Scraper {
     /// Prepares the clients. AWS is not called until something is read.
     pub async fn new(settings: Settings, shared: Shared) -> Self {
+        Self::with_state(settings, shared, Arc::new(MemoryReaderState::default())).await
+    }
+
+    /// As [`Self::new`], but what it learns of tables' files is kept in `state` rather than in memory.
+    pub async fn with_state(
+        settings: Settings,
+        shared: Shared,
+        state: Arc<dyn ReaderState>,
+    ) -> Self {
         let session = Session::load(&settings.access).await;
         let caller = Caller::new(settings.concurrency, shared.meter.clone());
         Self(Arc::new(Inner {
@@ -43,6 +53,7 @@ impl Scraper {
             s3: S3::new(&session.working, &settings, caller.clone()),
             query_slots: Arc::new(Semaphore::new(settings.parallelism.max(1))),
             identity: OnceCell::new(),
+            state,
             settings,
             shared,
             session,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use athena_agent_model::{DEFAULT_CATALOG, Pattern, Scope};
+use athena_agent_model::{DEFAULT_CATALOG, Pattern, Scope, TableName};
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
@@ -27,6 +27,14 @@ pub struct Settings {
     pub calls_per_table: u32,
     /// How often a table that is costly to list is listed whole.
     pub survey_interval: Duration,
+    /// The tables whose Parquet and ORC footers are read for their counts, as `DATABASE.TABLE`.
+    pub read_footers: Vec<Pattern>,
+    /// The most footers read for one table in one measurement.
+    pub footers_per_table: u32,
+    /// Whether the agent's account pays for requests to Requester Pays buckets.
+    pub requester_pays: bool,
+    /// How long describing or measuring one table may take.
+    pub table_timeout: Duration,
     /// The table parameters that become tags.
     pub tag_parameters: Vec<Pattern>,
     /// Whether Lake Formation's tags are read.
@@ -84,6 +92,16 @@ pub struct StaticKeys {
 }
 
 impl Settings {
+    /// Whether this table's data files may be opened for their footers.
+    pub fn reads_footers_of(&self, table: &TableName) -> bool {
+        let name = table.to_string();
+        self.read_s3
+            && self
+                .read_footers
+                .iter()
+                .any(|pattern| pattern.matches(&name))
+    }
+
     /// Reads all of the account's own catalog with the default credentials, and runs no query.
     pub fn new(region: &str) -> Self {
         Self {
@@ -105,6 +123,10 @@ impl Settings {
             read_s3: true,
             calls_per_table: 500,
             survey_interval: Duration::from_hours(24),
+            read_footers: Vec::new(),
+            footers_per_table: 50_000,
+            requester_pays: false,
+            table_timeout: Duration::from_mins(10),
             tag_parameters: Vec::new(),
             lake_formation_tags: false,
             show_create_table: false,

@@ -107,5 +107,5 @@ async fn lasting_faults_are_told_apart_at_once() {
 #[tokio::test]
 async fn a_list_that_never_moves_on_is_an_error_and_not_its_end() {
     let (listed, ..) = list(vec![page("a", Some("same")); 9]).await;
-    assert!(listed.unwrap_err().kind().is_passing());
+    assert!(listed.unwrap_err().kind().is_transient());
 }

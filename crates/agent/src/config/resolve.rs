@@ -219,6 +219,7 @@ impl Loaded {
             parallelism: connection.parallelism,
             query: query.map_err(|(key, cause)| invalid(&format!(".query.{key}"), cause))?,
             prices: self.prices(),
+            ..scraper::Settings::new("")
         })
     }
 

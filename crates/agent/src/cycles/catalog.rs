@@ -37,7 +37,7 @@ pub(super) async fn run(run: &Arc<Run>, request: Request) -> Result<()> {
             "no object list was sent: {missing} cannot be read, and a list without its tables would drop them"
         );
         // As a failure it is tried again soon, which helps only if the fault passes.
-        ensure!(!kind.is_passing(), message);
+        ensure!(!kind.is_transient(), message);
         tracing::warn!("{message}");
         return Ok(());
     }

@@ -101,11 +101,11 @@ async fn list(run: &Arc<Run>, began: Time) -> Result<Listed> {
     }
     // A denial is lasting, and need not hold up the rest unless the backend knows tables there.
     let lacks = |(name, kind): &&(DatabaseName, ErrorKind)| {
-        !whole.contains(name) && (kind.is_passing() || at_backend.contains(name))
+        !whole.contains(name) && (kind.is_transient() || at_backend.contains(name))
     };
     let is_unseen = |pattern: &Pattern| !whole.iter().any(|name| pattern.matches(name.catalog()));
     let catalogs = (closed_catalogs.iter())
-        .filter(|(pattern, error)| error.kind().is_passing() && is_unseen(pattern))
+        .filter(|(pattern, error)| error.kind().is_transient() && is_unseen(pattern))
         .map(|(pattern, error)| (format!("catalog {}", pattern.as_str()), error.kind()));
     let databases = closed
         .iter()
@@ -113,9 +113,9 @@ async fn list(run: &Arc<Run>, began: Time) -> Result<Listed> {
         .map(|(name, kind)| (format!("database {name}"), *kind));
     let missing = databases
         .chain(catalogs)
-        .min_by_key(|(_, kind)| kind.is_passing());
+        .min_by_key(|(_, kind)| kind.is_transient());
     let is_outage = !closed.is_empty()
-        && closed.iter().all(|(_, kind)| kind.is_passing())
+        && closed.iter().all(|(_, kind)| kind.is_transient())
         && present
             .iter()
             .all(|name| closed.iter().any(|(failed, _)| failed == name));
@@ -192,7 +192,7 @@ async fn list_tables(run: &Run, listing: Listing, database: &Database) -> Result
             (
                 &one.table,
                 &one.facts,
-                one.problems.iter().any(|error| error.kind().is_passing()),
+                one.problems.iter().any(|error| error.kind().is_transient()),
             )
         });
         run.cache.put_tables(listing, rows)?;

@@ -66,7 +66,7 @@ pub(super) async fn run(run: &Arc<Run>) -> Result<()> {
     for outcome in outcomes {
         match outcome.map_err(anyhow::Error::downcast::<athena_agent_scraper::Error>) {
             Ok(is_whole) => has_all_edges &= is_whole,
-            Err(Ok(error)) if !error.kind().is_passing() => run.tally.problems.of_group(&error),
+            Err(Ok(error)) if !error.kind().is_transient() => run.tally.problems.of_group(&error),
             Err(Ok(error)) => return Err(error.into()),
             Err(Err(error)) => return Err(error),
         }

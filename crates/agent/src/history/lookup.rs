@@ -136,12 +136,12 @@ impl Inner {
             .block_on(self.abandoned.run_until_cancelled(self.ask_glue(table)))
         {
             // The name may come from a failed query, where it could be a mistyped literal.
-            Some(Err(error)) if error.kind().is_passing() && self.is_worth_waiting()? => {
+            Some(Err(error)) if error.kind().is_transient() && self.is_worth_waiting()? => {
                 Err(anyhow!(
                     "glue:GetTable keeps failing for a table that some SQL names; its lineage is waited for, for up to 30 minutes"
                 ))
             }
-            Some(Err(error)) if error.kind().is_passing() || error.is_permission_error() => {
+            Some(Err(error)) if error.kind().is_transient() || error.is_permission_error() => {
                 self.closed.lock().insert(table.parent().clone());
                 Ok(None)
             }

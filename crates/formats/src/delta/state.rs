@@ -67,6 +67,7 @@ impl State {
             row_count: total(|file| file.rows),
             size_bytes: total(|file| file.size),
             updated_at,
+            file_count: None,
         }
     }
 

@@ -36,6 +36,7 @@ impl Pending {
             row_count: tally.rows(self.files_kept_since),
             size_bytes: tally.bytes.try_into().ok(),
             updated_at: None,
+            file_count: None,
         })
     }
 }

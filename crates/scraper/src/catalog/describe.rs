@@ -51,7 +51,7 @@ impl Scraper {
         match description
             .problems
             .into_iter()
-            .find(|error| error.kind().is_passing())
+            .find(|error| error.kind().is_transient())
         {
             Some(error) => Err(error),
             None => Ok(description.table.columns),

@@ -1,12 +1,39 @@
 //! Works out where a table's data lives, and reads Iceberg's and Delta's own metadata.
 
-use athena_agent_formats::{delta, iceberg};
+use athena_agent_formats::{Layout, delta, iceberg};
 use athena_agent_model::TableName;
-use aws_sdk_glue::types::Column;
+use serde::{Deserialize, Serialize};
 
 use super::entry::Format;
-use super::{Address, Entry, Facts, HiveTable, Statistics, Storage};
-use crate::{Error, ErrorKind, S3Url, Scraper, aws};
+use super::{Entry, Facts, HiveTable};
+use crate::{Error, ErrorKind, S3Url, Scraper};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) enum Storage {
+    #[default]
+    None,
+    Hive(Box<HiveTable>),
+    /// `table` is the last one read, which `location` may have moved past.
+    Iceberg {
+        location: Option<String>,
+        table: Option<Box<iceberg::Table>>,
+    },
+    Delta {
+        location: String,
+        table: Option<Box<delta::Table>>,
+    },
+    Hudi(S3Url),
+}
+
+impl Storage {
+    pub fn layout(&self) -> Option<&Layout> {
+        match self {
+            Self::Iceberg { table, .. } => table.as_deref().map(iceberg::Table::layout),
+            Self::Delta { table, .. } => table.as_deref().map(delta::Table::layout),
+            _ => None,
+        }
+    }
+}
 
 impl Entry {
     pub(super) fn storage(&self) -> Storage {
@@ -34,36 +61,6 @@ impl Entry {
                 Storage::Hive(Box::new(self.hive_table(address, folder)))
             }
             (Format::Delta | Format::Hudi | Format::Other, _) => Storage::None,
-        }
-    }
-
-    fn hive_table(&self, address: Address, location: Option<S3Url>) -> HiveTable {
-        let key = |key: &Column| {
-            (
-                key.name.clone(),
-                key.r#type().unwrap_or_default().to_lowercase(),
-            )
-        };
-        let projection = (self.parameters())
-            .filter(|(name, _)| {
-                name.starts_with("projection.") || *name == "storage.location.template"
-            })
-            .map(|(name, value)| (name.to_lowercase(), value.clone()));
-        let written_at = self
-            .glue
-            .update_time
-            .or(self.glue.create_time)
-            .and_then(aws::time);
-        HiveTable {
-            address,
-            location,
-            keys: self.glue.partition_keys().iter().map(key).collect(),
-            statistics: Statistics::read(self.glue.parameters(), written_at),
-            projection: self
-                .has_parameter("projection.enabled", "true")
-                .then(|| projection.collect()),
-            is_indirect: self.format() == Format::Symlink
-                || self.has_parameter("transactional", "true"),
         }
     }
 }
@@ -135,7 +132,7 @@ impl Scraper {
 fn settle<T>(slot: &mut Option<Box<T>>, read: Result<T, Error>) -> Result<(), Error> {
     match read {
         Ok(table) => *slot = Some(Box::new(table)),
-        Err(error) if error.kind().is_passing() => return Err(error),
+        Err(error) if error.kind().is_transient() => return Err(error),
         Err(error) => {
             *slot = None;
             return Err(error);

@@ -156,6 +156,7 @@ impl Scraper {
                     row_count,
                     size_bytes,
                     updated_at: None,
+                    file_count: None,
                 };
                 let Some(root) = root else {
                     return Ok(claimed.into());

@@ -66,7 +66,7 @@ impl Scraper {
         );
         // `$files` shows column bounds, so Lake Formation may refuse it alone.
         let totals = match self.numbers(name, &files).await {
-            Err(error) if !error.kind().is_passing() => self.numbers(name, &partitions).await?,
+            Err(error) if !error.kind().is_transient() => self.numbers(name, &partitions).await?,
             totals => totals?,
         };
         let total = |index: usize| totals.get(index).copied().flatten();
@@ -85,6 +85,7 @@ impl Scraper {
             row_count: total(1).filter(is_exact),
             size_bytes: total(0),
             updated_at: last_change.and_then(|(snapshot, _)| snapshot.committed_at),
+            file_count: None,
         })
     }
 

@@ -1,15 +1,18 @@
 //! Row count, size and freshness of one table. Each is right or absent.
 
 mod budget;
+mod delta;
 mod hive;
 mod hudi;
+mod iceberg;
 mod iceberg_scan;
 mod newest;
 mod partitions;
 mod projection;
 mod tally;
 
-use athena_agent_model::{Metrics, TableName, Time};
+use athena_agent_model::{Absences, Metrics, StorageHealth, TableName, Time};
+use futures::stream::{self, BoxStream, StreamExt};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Storage;
@@ -20,6 +23,12 @@ use crate::{Error, ErrorKind, Facts, Scraper};
 pub struct Measurement {
     /// The numbers.
     pub metrics: Metrics,
+    /// The reason for each number that is absent.
+    pub absences: Absences,
+    /// How far an unfinished count or listing has come, or which file spoiled it.
+    pub detail: Option<String>,
+    /// The state of its files.
+    pub health: StorageHealth,
     /// What to hand to the next [`Scraper::measure`] of this table.
     pub memo: Option<Memo>,
     /// Why some of the numbers are missing or second best.
@@ -32,15 +41,26 @@ pub struct Memo(Note);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Note {
-    /// These took manifests or queries, and hold until the next commit.
-    Iceberg {
-        metadata_location: String,
-        metrics: Metrics,
-    },
+    Iceberg(iceberg::LastCount),
     Large(hive::Survey),
 }
 
 impl Scraper {
+    /// Measures many tables, and gives each result as soon as it is known.
+    pub fn measure_all(
+        &self,
+        tables: Vec<(TableName, Facts, Option<Memo>)>,
+    ) -> BoxStream<'_, (TableName, Result<Measurement, Error>)> {
+        let measure = move |(name, facts, memo): (TableName, Facts, Option<Memo>)| async move {
+            let measured = Box::pin(self.measure(&name, &facts, memo)).await;
+            (name, measured)
+        };
+        stream::iter(tables)
+            .map(measure)
+            .buffer_unordered(self.settings().concurrency)
+            .boxed()
+    }
+
     /// Measures one table. An error is a passing fault, after which the last numbers still stand.
     pub async fn measure(
         &self,
@@ -48,7 +68,7 @@ impl Scraper {
         facts: &Facts,
         memo: Option<Memo>,
     ) -> Result<Measurement, Error> {
-        if let Some(kind) = facts.unread.filter(|kind| kind.is_passing()) {
+        if let Some(kind) = facts.unread.filter(|kind| kind.is_transient()) {
             return Err(Error::new(
                 kind,
                 name,
@@ -69,73 +89,19 @@ impl Scraper {
                 self.measure_iceberg(name, location.as_deref(), table.as_deref(), note)
                     .await
             }
-            Storage::Delta {
-                table: Some(table), ..
-            } => Ok(table.metrics().into()),
+            Storage::Delta { table, .. } => self.measure_delta(table.as_deref()),
             Storage::Hudi(folder) if read_s3 => self.last_hudi_commit(folder).await.map(fresh_at),
 
             _ => Ok(Measurement::default()),
         };
         measured.or_else(|error| Measurement::default().despite(error))
     }
-
-    async fn measure_iceberg(
-        &self,
-        name: &TableName,
-        location: Option<&str>,
-        table: Option<&athena_agent_formats::iceberg::Table>,
-        note: Option<Note>,
-    ) -> Result<Measurement, Error> {
-        let may_scan = self.settings().iceberg_metrics_scan;
-        let is_enough = |metrics: &Metrics| metrics.row_count.is_some() || !may_scan;
-        let noted = |metrics: Metrics| {
-            let note = location.map(|location| Note::Iceberg {
-                metadata_location: location.to_owned(),
-                metrics,
-            });
-            Measurement {
-                metrics,
-                memo: note.map(Memo),
-                problem: None,
-            }
-        };
-        if let Some(Note::Iceberg {
-            metadata_location,
-            metrics,
-        }) = note
-            && location == Some(&metadata_location)
-            && is_enough(&metrics)
-        {
-            return Ok(noted(metrics));
-        }
-        let mut known = table.map(|table| table.summary_metrics());
-        if let Some(table) = table.filter(|table| table.needs_manifests()).cloned() {
-            match self
-                .0
-                .s3
-                .read_metadata(name, move |s3| table.metrics(s3))
-                .await
-            {
-                Ok(metrics) if is_enough(&metrics) => return Ok(noted(metrics)),
-                Ok(metrics) => known = Some(metrics),
-                Err(error) if may_scan && error.is_permission_error() => known = None,
-                Err(error) => return Measurement::from(known.unwrap_or_default()).despite(error),
-            }
-        }
-        if is_enough(&known.unwrap_or_default()) {
-            return Ok(known.unwrap_or_default().into());
-        }
-        match self.scan_iceberg(name, known).await {
-            Ok(metrics) => Ok(noted(metrics)),
-            Err(error) => Measurement::from(known.unwrap_or_default()).despite(error),
-        }
-    }
 }
 
 impl Measurement {
     /// Keeps what is known beside a lasting problem. A passing one says nothing, so nothing is kept.
     fn despite(self, error: Error) -> Result<Self, Error> {
-        if ErrorKind::is_passing(error.kind()) {
+        if ErrorKind::is_transient(error.kind()) {
             return Err(error);
         }
         Ok(Self {

@@ -211,6 +211,7 @@ impl Partitions {
             row_count: sum(|claim| claim.rows),
             size_bytes: sum(|claim| claim.bytes),
             updated_at: self.newest_created,
+            file_count: None,
         }
     }
 

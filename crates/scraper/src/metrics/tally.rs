@@ -66,6 +66,7 @@ impl Tally {
             row_count,
             size_bytes: Some(self.bytes),
             updated_at: self.newest,
+            file_count: Some(self.files),
         }
     }
 }

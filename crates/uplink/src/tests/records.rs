@@ -175,6 +175,7 @@ async fn a_dry_run_prints_each_request_as_a_line() {
         row_count: Some(0),
         size_bytes: Some(u64::MAX),
         updated_at: None,
+        file_count: None,
     };
     let view = Object {
         kind: ObjectKind::View,

@@ -97,6 +97,7 @@ impl Viewer {
                     row_count,
                     size_bytes,
                     updated_at,
+                    ..
                 } = metrics;
                 vec![vec![
                     Cell::maybe(row_count, Cell::Count),
