@@ -1,5 +1,6 @@
 //! The vocabulary that the other crates share: names, column types, scope and records. No I/O.
 
+mod client;
 mod data_type;
 mod dbt;
 mod history;
@@ -13,6 +14,7 @@ mod table;
 mod task;
 mod type_parser;
 
+pub use client::{Client, ClientName, Dbt};
 pub use data_type::{DataType, Field, backquoted};
 pub use dbt::fold_dbt_name;
 pub use history::{Detail, QueryLog, QueryStatus};
