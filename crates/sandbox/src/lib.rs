@@ -9,4 +9,4 @@ mod server;
 
 pub use aws::{Answer, Aws, AwsFault, Call};
 pub use backend::{Backend, BackendCall, BackendFault, Held, Received, Upload, dotted};
-pub use lake::{Catalog, Lake, Query, WorkGroup, hive_table, view};
+pub use lake::{Catalog, Lake, Query, StorageClass, WorkGroup, hive_table, view};

@@ -12,6 +12,7 @@ pub struct Error {
     object: String,
     cause: String,
     private_detail: Option<String>,
+    is_requester_pays: bool,
 }
 
 /// What a caller can do about an [`Error`].
@@ -31,7 +32,7 @@ pub enum ErrorKind {
     Invalid,
     /// What was read makes no sense, or is past a limit.
     Malformed,
-    /// A conditional write lost to another writer.
+    /// The object is not at the version that a conditional read or write named.
     Conflict,
 }
 
@@ -52,11 +53,17 @@ impl Error {
             object: object.to_string(),
             cause: cause.to_string(),
             private_detail: None,
+            is_requester_pays: false,
         }
     }
 
     pub(crate) fn with_private_detail(mut self, detail: Option<&str>) -> Self {
         self.private_detail = detail.map(str::to_owned);
+        self
+    }
+
+    pub(crate) fn with_requester_pays(mut self, is_requester_pays: bool) -> Self {
+        self.is_requester_pays = is_requester_pays;
         self
     }
 
@@ -68,6 +75,11 @@ impl Error {
     /// Whether a grant would fix it.
     pub fn is_permission_error(&self) -> bool {
         self.kind == ErrorKind::Denied
+    }
+
+    /// Whether S3 denied it because the bucket charges its readers, and the settings do not agree to pay.
+    pub fn is_requester_pays(&self) -> bool {
+        self.is_requester_pays
     }
 
     /// What could not be read. For a denial by S3 it is the bucket.

@@ -15,6 +15,7 @@ mod document;
 mod error;
 mod execution;
 mod history;
+mod memory;
 mod metadata_files;
 mod metrics;
 mod probe;
@@ -31,6 +32,7 @@ pub use document::{Document, Version};
 pub use error::{Error, ErrorKind};
 pub use execution::{Execution, Failure};
 pub use history::{Batch, History, IdPage, Quotas};
+pub use memory::{MemoryBudget, Reservation};
 pub use metrics::{Measurement, Memo};
 pub use probe::WorkgroupResults;
 pub use query::{

@@ -50,7 +50,7 @@ impl Scraper {
             glue: aws_sdk_glue::Client::new(&session.working),
             athena: aws_sdk_athena::Client::new(&session.working),
             lake_formation: aws_sdk_lakeformation::Client::new(&session.working),
-            s3: S3::new(&session.working, &settings, caller.clone()),
+            s3: S3::new(&session.working, &settings, &shared, caller.clone()),
             query_slots: Arc::new(Semaphore::new(settings.parallelism.max(1))),
             identity: OnceCell::new(),
             state,
@@ -94,7 +94,12 @@ impl Scraper {
 
     /// A small S3 object, reached with the agent's own credentials rather than the assumed role's.
     pub fn document(&self, url: S3Url) -> Document {
-        let s3 = S3::new(&self.0.session.own, self.settings(), self.0.caller.clone());
+        let s3 = S3::new(
+            &self.0.session.own,
+            self.settings(),
+            self.shared(),
+            self.0.caller.clone(),
+        );
         Document::new(s3, url)
     }
 

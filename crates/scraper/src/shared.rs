@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use crate::{Meter, Quotas};
+use crate::{MemoryBudget, Meter, Quotas};
 
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -18,6 +18,8 @@ pub struct Shared {
     pub meter: Arc<Meter>,
     /// Holds them to one rate where they read one account's history.
     pub quotas: Arc<Quotas>,
+    /// Bounds the memory that they spend on files being read.
+    pub memory: MemoryBudget,
     /// Holds the work that outlives a dropped future, such as stopping a query. Wait for it before exit.
     pub cleanup: TaskTracker,
 }

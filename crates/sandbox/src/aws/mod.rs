@@ -34,7 +34,8 @@ pub struct Call {
     pub service: &'static str,
     /// Such as `GetTables`.
     pub operation: String,
-    /// Its parameters, under the API's names. For S3: `Bucket`, `Key`, `Prefix`, `StartAfter`…
+    /// Its parameters, under the API's names. For S3: `Bucket`, `Key`, `Prefix`, `StartAfter`, `Range`,
+    /// `IfMatch`, `RequestPayer`…
     pub request: Value,
     /// The key that signed it, or empty. Signatures are not verified.
     pub access_key: String,

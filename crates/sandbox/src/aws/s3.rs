@@ -17,9 +17,20 @@ use super::{
     paging::Page,
     route::Request,
 };
-use crate::{Lake, lake::Object, server::http_date};
+use crate::{Lake, StorageClass, lake::Object, server::http_date};
 
 const MAX_KEYS: usize = 1000;
+const HEADER_PARAMETERS: [(&str, &str); 6] = [
+    ("content-type", "ContentType"),
+    ("if-match", "IfMatch"),
+    ("if-none-match", "IfNoneMatch"),
+    ("range", "Range"),
+    (
+        "x-amz-optional-object-attributes",
+        "OptionalObjectAttributes",
+    ),
+    ("x-amz-request-payer", "RequestPayer"),
+];
 
 /// The operation and its parameters.
 pub(super) fn parse(head: &Parts) -> (&'static str, Value) {
@@ -27,7 +38,13 @@ pub(super) fn parse(head: &Parts) -> (&'static str, Value) {
     let path = path.strip_prefix('/').unwrap_or(&path);
     let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
     let mut request = json!({"Bucket": bucket, "Key": key, "Prefix": ""});
-    let (mut is_listing, mut is_plain) = (false, true);
+    for (header, parameter) in HEADER_PARAMETERS {
+        if let Some(value) = head.headers.get(header) {
+            request[parameter] = json!(value.to_str().ok());
+        }
+    }
+    let mut is_listing = false;
+    let mut is_plain = true;
     for (name, value) in url::form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes()) {
         match &*name {
             "prefix" => request["Prefix"] = json!(value),
@@ -54,11 +71,15 @@ pub(super) fn parse(head: &Parts) -> (&'static str, Value) {
 
 pub(super) fn serve(lake: &mut Lake, request: &Request) -> Result<Response> {
     let bucket = request.text("Bucket");
-    if let Some(region) = lake.bucket_regions.get(bucket)
+    let settings = lake.buckets.get(bucket).cloned().unwrap_or_default();
+    if let Some(region) = &settings.region
         && *region != request.region
     {
         let error = Error::new(301, "PermanentRedirect", "The bucket is in another region");
         return Ok(([("x-amz-bucket-region", region)], error.response("s3")).into_response());
+    }
+    if settings.is_requester_pays && request.text("RequestPayer") != "requester" {
+        return Err(Error::new(403, "AccessDenied", "Access Denied"));
     }
     let path = format!("{bucket}/{}", request.text("Key"));
     let missing = || Error::new(404, "NoSuchKey", "The specified key does not exist.");
@@ -66,19 +87,13 @@ pub(super) fn serve(lake: &mut Lake, request: &Request) -> Result<Response> {
         "ListObjectsV2" => Ok(([XML], list(&lake.objects, request)?).into_response()),
         "GetObject" | "HeadObject" => get(lake.objects.get(&path).ok_or_else(missing)?, request),
         "PutObject" => {
-            let current = lake.objects.get(&path).map(etag);
+            let current = lake.objects.get(&path);
             let clashes = match request.header("if-match") {
-                Some(wanted) => {
-                    current.ok_or_else(missing)?.trim_matches('"') != wanted.trim_matches('"')
-                }
+                Some(wanted) => !has_etag(current.ok_or_else(missing)?, wanted),
                 None => request.header("if-none-match").is_some() && current.is_some(),
             };
             if clashes {
-                return Err(Error::new(
-                    412,
-                    "PreconditionFailed",
-                    "A precondition did not hold",
-                ));
+                return Err(precondition_failed());
             }
             let body = match request.header("x-amz-decoded-content-length") {
                 Some(_) => unchunk(&request.body)
@@ -101,6 +116,14 @@ fn etag(object: &Object) -> String {
     format!("\"{:032x}\"", object.etag)
 }
 
+fn has_etag(object: &Object, wanted: &str) -> bool {
+    etag(object).trim_matches('"') == wanted.trim_matches('"')
+}
+
+fn precondition_failed() -> Error {
+    Error::new(412, "PreconditionFailed", "A precondition did not hold")
+}
+
 /// Strips the `aws-chunked` framing in which SDKs send a body with a trailing checksum.
 fn unchunk(mut framed: &[u8]) -> Option<Vec<u8>> {
     let mut body = Vec::new();
@@ -121,6 +144,16 @@ fn get(object: &Object, request: &Request) -> Result<Response> {
         .body
         .clone()
         .ok_or_else(|| Error::denied(&request.call))?;
+    if !object.class.is_readable() && request.call.operation == "GetObject" {
+        let message = "The operation is not valid for the object's storage class";
+        return Err(Error::new(403, "InvalidObjectState", message));
+    }
+    if request
+        .header("if-match")
+        .is_some_and(|wanted| !has_etag(object, wanted))
+    {
+        return Err(precondition_failed());
+    }
     let headers = [
         ("etag", etag(object)),
         ("last-modified", http_date(object.modified)),
@@ -155,6 +188,21 @@ fn byte_range(header: &str, size: usize) -> Option<Range<usize>> {
         }
     };
     (!range.is_empty()).then_some(range)
+}
+
+/// S3 lists it only when asked to.
+fn restore_status(object: &Object, request: &Request) -> &'static str {
+    match object.class {
+        _ if request.text("OptionalObjectAttributes") != "RestoreStatus" => "",
+        StorageClass::GlacierRestoring => {
+            "<RestoreStatus><IsRestoreInProgress>true</IsRestoreInProgress></RestoreStatus>"
+        }
+        StorageClass::GlacierRestored => {
+            "<RestoreStatus><IsRestoreInProgress>false</IsRestoreInProgress>\
+             <RestoreExpiryDate>2100-01-01T00:00:00.000Z</RestoreExpiryDate></RestoreStatus>"
+        }
+        _ => "",
+    }
 }
 
 fn list(objects: &BTreeMap<String, Object>, request: &Request) -> Result<String> {
@@ -195,11 +243,13 @@ fn list(objects: &BTreeMap<String, Object>, request: &Request) -> Result<String>
     xml.extend(entries.into_iter().map(|(key, object)| match object {
         Some(object) => format!(
             "<Contents>{}<LastModified>{}</LastModified><ETag>{}</ETag><Size>{}</Size>\
-             <StorageClass>STANDARD</StorageClass></Contents>",
+             <StorageClass>{}</StorageClass>{}</Contents>",
             element("Key", key),
             object.modified.to_rfc3339_opts(SecondsFormat::Secs, true),
             etag(object),
             object.size,
+            object.class.name(),
+            restore_status(object, request),
         ),
         None => format!(
             "<CommonPrefixes>{}</CommonPrefixes>",

@@ -3,6 +3,7 @@
 mod catalog;
 mod commits;
 mod history;
+mod objects;
 mod shapes;
 mod shop;
 
@@ -11,18 +12,19 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
 pub use self::{
     catalog::Catalog,
     history::{Query, WorkGroup},
+    objects::StorageClass,
     shapes::{hive_table, view},
 };
 pub(crate) use self::{
     catalog::Database,
     history::{History, Listing},
+    objects::{Bucket, Object},
 };
 
 /// Glue's catalogs, S3's objects and Athena's history. Glue's entries are JSON in the shapes of its API.
@@ -39,7 +41,7 @@ pub struct Lake {
     pub(crate) data_catalogs: BTreeMap<String, DataCatalog>,
     /// By `bucket/key`.
     pub(crate) objects: BTreeMap<String, Object>,
-    pub(crate) bucket_regions: BTreeMap<String, String>,
+    pub(crate) buckets: BTreeMap<String, Bucket>,
     pub(crate) history: History,
 }
 
@@ -48,15 +50,6 @@ pub(crate) struct DataCatalog {
     /// The Glue catalog that it stands for. Without one, it is a Lambda connector.
     pub glue_id: Option<String>,
     pub connector: Catalog,
-}
-
-#[derive(Clone)]
-pub(crate) struct Object {
-    /// A data file has none.
-    pub body: Option<Bytes>,
-    pub size: u64,
-    pub modified: DateTime<Utc>,
-    pub etag: u64,
 }
 
 impl Lake {
@@ -69,7 +62,7 @@ impl Lake {
             glue_catalogs: BTreeMap::new(),
             data_catalogs: BTreeMap::new(),
             objects: BTreeMap::new(),
-            bucket_regions: BTreeMap::new(),
+            buckets: BTreeMap::new(),
             history: History::default(),
         };
         lake.put_workgroup("primary", WorkGroup::Plain);
@@ -137,58 +130,6 @@ impl Lake {
     pub fn lambda_catalog(&mut self, name: &str) -> &mut Catalog {
         &mut self.data_catalogs.entry(name.into()).or_default().connector
     }
-
-    /// Writes a readable object at `s3://bucket/key`.
-    pub fn put_object(&mut self, url: &str, body: Bytes, modified: DateTime<Utc>) {
-        let object = Object {
-            size: body.len() as u64,
-            etag: hash(&body),
-            body: Some(body),
-            modified,
-        };
-        self.objects.insert(object_path(url).into(), object);
-    }
-
-    /// Writes an object that is listed but denied to readers, since the agent must never open data.
-    pub fn put_data_file(&mut self, url: &str, size: u64, modified: DateTime<Utc>) {
-        let object = Object {
-            body: None,
-            size,
-            modified,
-            etag: hash(&(size, modified)),
-        };
-        self.objects.insert(object_path(url).into(), object);
-    }
-
-    /// The body of a readable object.
-    pub fn object(&self, url: &str) -> Option<Bytes> {
-        self.objects.get(object_path(url))?.body.clone()
-    }
-
-    /// The URL of every object that starts with `prefix`, in order.
-    pub fn object_urls(&self, prefix: &str) -> Vec<String> {
-        let prefix = object_path(prefix);
-        let paths = self
-            .objects
-            .range(prefix.to_owned()..)
-            .map(|(path, _)| path);
-        let paths = paths.take_while(|path| path.starts_with(prefix));
-        paths.map(|path| format!("s3://{path}")).collect()
-    }
-
-    /// Removes an object, if it exists.
-    pub fn delete_object(&mut self, url: &str) {
-        self.objects.remove(object_path(url));
-    }
-
-    /// Redirects requests signed for any other region. Other buckets answer in every region.
-    pub fn set_bucket_region(&mut self, bucket: &str, region: &str) {
-        self.bucket_regions.insert(bucket.into(), region.into());
-    }
-}
-
-fn object_path(url: &str) -> &str {
-    url.strip_prefix("s3://").unwrap_or(url)
 }
 
 fn hash(value: &impl Hash) -> u64 {

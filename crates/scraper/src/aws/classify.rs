@@ -45,7 +45,13 @@ where
         _ if operation.has_private_errors() => code,
         _ => format!("{code}: {message}"),
     };
+    let is_requester_pays = kind == ErrorKind::Denied && message.contains("Requester Pays");
     let cause = match kind {
+        ErrorKind::Denied if is_requester_pays => {
+            "it is a Requester Pays bucket: set `metrics.requester_pays` to pay for reading it"
+                .to_owned()
+        }
+        ErrorKind::Malformed => format!("a file is archived: restore it to have it read ({said})"),
         ErrorKind::Denied if message.contains("Lake Formation") => {
             format!("denied by Lake Formation: grant the agent's role DESCRIBE on it ({said})")
         }
@@ -56,6 +62,7 @@ where
         _ => format!("{name} failed ({said})"),
     };
     Error::new(kind, object, cause)
+        .with_requester_pays(is_requester_pays)
         .with_private_detail(operation.has_private_errors().then_some(message))
 }
 
@@ -71,6 +78,7 @@ fn kind_of(status: u16, code: &str, message: &str) -> ErrorKind {
         "EntityNotFoundException" | "ResourceNotFoundException" | "NoSuchKey" | "NoSuchBucket" => {
             ErrorKind::NotFound
         }
+        "InvalidObjectState" => ErrorKind::Malformed,
         // The next try may carry renewed credentials, or reach a bucket's own region.
         "ExpiredToken"
         | "ExpiredTokenException"
