@@ -82,7 +82,7 @@ pub async fn of_a_day() -> Result<Vec<Row>> {
     rig.ensure_records("IngestQueryLogs", QUERIES_IN_FIVE_MINUTES)?;
 
     let price = |(operation, calls): (&Operation, &u64)| {
-        Prices::default().of_call(*operation) * *calls as f64
+        operation.price(&Prices::default()) * *calls as f64
     };
     let (calls, usd): (u64, f64) = (day.values().sum(), day.iter().map(price).sum());
     let mut parts = day

@@ -3,11 +3,13 @@
 mod client;
 mod data_type;
 mod dbt;
+mod execution;
 mod history;
 mod lineage;
 mod metrics;
 mod name;
 mod network;
+mod prices;
 mod reader_state;
 mod scope;
 mod table;
@@ -17,11 +19,13 @@ mod type_parser;
 pub use client::{Client, ClientName, Dbt};
 pub use data_type::{DataType, Field, backquoted};
 pub use dbt::fold_dbt_name;
+pub use execution::{Execution, Failure, Timings};
 pub use history::{Detail, QueryLog, QueryStatus};
 pub use lineage::{ColumnFlow, Lineage, LineageSource, Upstream};
 pub use metrics::{Absences, Metrics, Reason, StorageHealth};
 pub use name::{DEFAULT_CATALOG, DatabaseName, TableName};
 pub use network::is_confidential;
+pub use prices::Prices;
 pub use reader_state::{MemoryReaderState, ReaderState, StateChange, StateEntry};
 pub use scope::{Pattern, PatternTooLong, Rule, Scope};
 pub use table::{

@@ -1,158 +1,105 @@
-//! One query as Athena reports it.
+//! Turns Athena's description of a query into an [`Execution`].
 
-use athena_agent_model::{DEFAULT_CATALOG, DatabaseName, QueryStatus, Time};
-use aws_sdk_athena::types::{QueryExecution, QueryExecutionState, QueryExecutionStatus};
+use athena_agent_model::{Execution, Failure, QueryStatus, Timings};
+use aws_sdk_athena::types::{
+    EngineVersion, QueryExecution, QueryExecutionState, QueryExecutionStatistics,
+    QueryExecutionStatus,
+};
 
 use crate::aws;
-
-/// Starts every query of the agent's own. A `/* */` comment would break `SHOW CREATE TABLE`.
-pub(crate) const OWN_QUERY_MARK: &str = "-- athena-agent\n";
 
 /// The words that Athena's error names are made of. A name with any other word could be data.
 const ERROR_WORDS: &str = include_str!("error_words.txt");
 
-/// A query, finished or not. Its text and its failure's message are not redacted.
-#[derive(Clone, Default)]
-pub struct Execution {
-    /// Athena's id for it.
-    pub id: String,
-    /// Its whole text.
-    pub sql: String,
-    /// The workgroup that ran it.
-    pub workgroup: String,
-    /// Its default catalog.
-    pub catalog: Option<String>,
-    /// Its default database.
-    pub database: Option<String>,
-    /// How it ended, or `None` while it is queued or running.
-    pub status: Option<QueryStatus>,
-    /// When it was submitted.
-    pub submitted_at: Time,
-    /// When it ended.
-    pub finished_at: Option<Time>,
-    /// `DML`, `DDL` or `UTILITY`.
-    pub statement_type: Option<String>,
-    /// Athena's finer kind, such as `SELECT`.
-    pub substatement_type: Option<String>,
-    /// The bytes that it has read.
-    pub scanned_bytes: u64,
-    /// Whether an earlier result was returned.
-    pub is_reused: bool,
-    /// Set only on reserved capacity.
-    pub dpu_count: Option<f64>,
-    /// Each phase that Athena timed, in milliseconds.
-    pub timings: Vec<(&'static str, i64)>,
-    /// Why it failed.
-    pub failure: Option<Failure>,
-    /// Its result file.
-    pub output_location: Option<String>,
+/// What runs a workgroup's queries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Engine {
+    /// Athena's usual SQL engine.
+    Trino,
+    DuckDb,
+    Spark,
 }
 
-/// Why a query failed.
-#[derive(Clone, Default)]
-pub struct Failure {
-    /// The engine's name for the error, such as `COLUMN_NOT_FOUND`.
-    pub name: Option<String>,
-    /// 1 for the system, 2 for the user, 3 for others.
-    pub category: Option<i32>,
-    /// Athena's number for the error.
-    pub number: Option<i32>,
-    /// Whether running it again may work.
-    pub is_retryable: bool,
-    /// Athena's message, which may quote data.
-    pub private_message: String,
-}
-
-impl Execution {
-    pub(crate) fn read(query: QueryExecution) -> Option<Self> {
-        let state = query.status?;
-        let status = match state.state {
-            Some(QueryExecutionState::Succeeded) => Some(QueryStatus::Success),
-            Some(QueryExecutionState::Failed) => Some(QueryStatus::Failed),
-            Some(QueryExecutionState::Cancelled) => Some(QueryStatus::Canceled),
-            _ => None,
-        };
-        let (catalog, database) = (query.query_execution_context)
-            .map_or((None, None), |context| (context.catalog, context.database));
-        let mut execution = Self {
-            id: query.query_execution_id?,
-            sql: query.query.unwrap_or_default(),
-            workgroup: query.work_group.unwrap_or_default(),
-            catalog: catalog.filter(|name| !name.is_empty()),
-            database: database.filter(|name| !name.is_empty()),
-            status,
-            submitted_at: aws::time(state.submission_date_time?)?,
-            finished_at: state.completion_date_time.and_then(aws::time),
-            statement_type: query.statement_type.map(|kind| kind.as_str().to_owned()),
-            substatement_type: query.substatement_type,
-            failure: (status == Some(QueryStatus::Failed)).then(|| Failure::read(state)),
-            output_location: query
-                .result_configuration
-                .and_then(|result| result.output_location),
-            ..Self::default()
-        };
-        if let Some(statistics) = query.statistics {
-            let scanned = statistics.data_scanned_in_bytes.unwrap_or_default();
-            let reuse = statistics.result_reuse_information;
-            let timings = [
-                (
-                    "total_execution_time_ms",
-                    statistics.total_execution_time_in_millis,
-                ),
-                (
-                    "engine_execution_time_ms",
-                    statistics.engine_execution_time_in_millis,
-                ),
-                (
-                    "query_planning_time_ms",
-                    statistics.query_planning_time_in_millis,
-                ),
-                ("query_queue_time_ms", statistics.query_queue_time_in_millis),
-                (
-                    "service_pre_processing_time_ms",
-                    statistics.service_pre_processing_time_in_millis,
-                ),
-                (
-                    "service_processing_time_ms",
-                    statistics.service_processing_time_in_millis,
-                ),
-            ];
-            execution.scanned_bytes = scanned.try_into().unwrap_or_default();
-            execution.is_reused = reuse.is_some_and(|reuse| reuse.reused_previous_result);
-            execution.dpu_count = statistics.dpu_count.filter(|count| *count > 0.0);
-            execution.timings = timings
-                .into_iter()
-                .filter_map(|(name, ms)| Some((name, ms?)))
-                .collect();
-        }
-        Some(execution)
-    }
-
-    /// Where its unqualified names were looked up.
-    pub fn default_database(&self) -> DatabaseName {
-        let catalog = self.catalog.as_deref().unwrap_or(DEFAULT_CATALOG);
-        DatabaseName::new(catalog, self.database.as_deref().unwrap_or("default"))
-    }
-
-    /// Whether this library started it.
-    pub fn is_own(&self) -> bool {
-        self.sql.starts_with(OWN_QUERY_MARK)
+impl Engine {
+    /// The engine that Athena names, if it names one.
+    pub fn of(version: Option<&EngineVersion>) -> Option<Self> {
+        let version = version?;
+        let selected = version.selected_engine_version();
+        let name = version.effective_engine_version().or(selected)?;
+        Some(match name.to_lowercase() {
+            name if name.contains("duckdb") => Self::DuckDb,
+            name if name.contains("spark") => Self::Spark,
+            _ => Self::Trino,
+        })
     }
 }
 
-impl Failure {
-    fn read(status: QueryExecutionStatus) -> Self {
-        let error = status.athena_error.as_ref();
-        let message = (status.state_change_reason.as_deref())
-            .or(error.and_then(|error| error.error_message()))
-            .unwrap_or_default();
-        Self {
-            name: error_name(message),
-            category: error.and_then(|error| error.error_category),
-            number: error.and_then(|error| error.error_type),
-            is_retryable: error.is_some_and(|error| error.retryable),
-            private_message: message.to_owned(),
-        }
+/// Gives `None` where Athena left out the query's id, its status or its time of submission.
+pub(crate) fn read(query: QueryExecution) -> Option<Execution> {
+    let state = query.status?;
+    let status = match state.state {
+        Some(QueryExecutionState::Succeeded) => Some(QueryStatus::Success),
+        Some(QueryExecutionState::Failed) => Some(QueryStatus::Failed),
+        Some(QueryExecutionState::Cancelled) => Some(QueryStatus::Canceled),
+        _ => None,
+    };
+    let context = query.query_execution_context.as_ref();
+    let named = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
+    let statistics = query.statistics.as_ref();
+    let scanned_bytes =
+        statistics.and_then(|statistics| unsigned(statistics.data_scanned_in_bytes));
+    let reuse = statistics.and_then(|statistics| statistics.result_reuse_information());
+    let dpu_count = statistics.and_then(|statistics| statistics.dpu_count);
+    Some(Execution {
+        id: query.query_execution_id?,
+        sql: query.query.unwrap_or_default(),
+        workgroup: query.work_group.unwrap_or_default(),
+        catalog: context.and_then(|context| named(&context.catalog)),
+        database: context.and_then(|context| named(&context.database)),
+        status,
+        submitted_at: aws::time(state.submission_date_time?)?,
+        finished_at: state.completion_date_time.and_then(aws::time),
+        statement_type: query.statement_type.map(|kind| kind.as_str().to_owned()),
+        substatement_type: query.substatement_type,
+        scanned_bytes: scanned_bytes.unwrap_or_default(),
+        is_reused: reuse.is_some_and(|reuse| reuse.reused_previous_result),
+        dpu_count: dpu_count.filter(|count| *count > 0.0),
+        is_duckdb: Engine::of(query.engine_version.as_ref()) == Some(Engine::DuckDb),
+        timings: statistics.map(read_timings).unwrap_or_default(),
+        failure: (status == Some(QueryStatus::Failed)).then(|| read_failure(&state)),
+        output_location: query
+            .result_configuration
+            .and_then(|result| result.output_location),
+    })
+}
+
+fn unsigned(number: Option<i64>) -> Option<u64> {
+    number?.try_into().ok()
+}
+
+fn read_timings(statistics: &QueryExecutionStatistics) -> Timings {
+    Timings {
+        total_ms: unsigned(statistics.total_execution_time_in_millis),
+        engine_ms: unsigned(statistics.engine_execution_time_in_millis),
+        planning_ms: unsigned(statistics.query_planning_time_in_millis),
+        queue_ms: unsigned(statistics.query_queue_time_in_millis),
+        pre_processing_ms: unsigned(statistics.service_pre_processing_time_in_millis),
+        post_processing_ms: unsigned(statistics.service_processing_time_in_millis),
+    }
+}
+
+fn read_failure(status: &QueryExecutionStatus) -> Failure {
+    let error = status.athena_error();
+    let message = status
+        .state_change_reason()
+        .or(error.and_then(|error| error.error_message()))
+        .unwrap_or_default();
+    Failure {
+        name: error_name(message),
+        category: error.and_then(|error| error.error_category),
+        number: error.and_then(|error| error.error_type),
+        is_retryable: error.is_some_and(|error| error.retryable),
+        private_message: message.to_owned(),
     }
 }
 

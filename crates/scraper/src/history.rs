@@ -1,14 +1,16 @@
 //! Athena's query history, read within a share of the account's quota.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_sdk_athena::operation::batch_get_query_execution::BatchGetQueryExecutionOutput;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 
+use crate::execution::{self, Engine};
 use crate::{Error, Execution, Operation, Scraper, aws};
 
 const PAGE_SIZE: usize = 50;
@@ -30,14 +32,10 @@ struct Rates {
 impl Quotas {
     fn of(&self, instance: String, pages_per_second: f64) -> Arc<Rates> {
         let fresh = || {
-            let (list, batch) = (
-                limiter(pages_per_second),
-                limiter(pages_per_second * BATCHES_PER_PAGE),
-            );
             Arc::new(Rates {
                 pages_per_second,
-                list,
-                batch,
+                list: limiter(pages_per_second),
+                batch: limiter(pages_per_second * BATCHES_PER_PAGE),
             })
         };
         let mut all = self.0.lock();
@@ -63,6 +61,8 @@ fn limiter(per_second: f64) -> DefaultDirectRateLimiter {
 pub struct History {
     scraper: Scraper,
     rates: Arc<Rates>,
+    /// The engine of each workgroup that has been listed or looked up.
+    engines: Arc<Mutex<HashMap<String, Engine>>>,
 }
 
 /// Up to 50 ids, newest first.
@@ -80,6 +80,8 @@ pub struct Batch {
     pub found: Vec<Execution>,
     /// The ids that it did not answer for, even when asked again.
     pub unanswered: Vec<String>,
+    /// Athena's last error code for each of those ids, where it gave one.
+    pub error_codes: BTreeMap<String, String>,
 }
 
 impl Scraper {
@@ -90,14 +92,17 @@ impl Scraper {
         Ok(History {
             scraper: self.clone(),
             rates,
+            engines: Arc::default(),
         })
     }
 }
 
 impl History {
-    /// The workgroups that run SQL, disabled ones included.
+    /// The workgroups that run SQL, disabled ones included. Those of IAM Identity Center are left
+    /// out, because only a user who is assigned to one can read it.
     pub async fn workgroups(&self) -> Result<Vec<String>, Error> {
-        let (inner, object) = (&self.scraper.0, "the list of workgroups");
+        let inner = &self.scraper.0;
+        let object = "the list of workgroups";
         let fetch = |token: Option<String>| async move {
             let send = || {
                 inner
@@ -113,13 +118,17 @@ impl History {
             Ok((reply.work_groups.unwrap_or_default(), reply.next_token))
         };
         let groups: Vec<_> = aws::pages(object.to_owned(), fetch).try_concat().await?;
-        let runs_sql = groups.into_iter().filter(|group| {
-            let engine = group
-                .engine_version()
-                .and_then(|engine| engine.effective_engine_version());
-            !engine.is_some_and(|engine| engine.contains("Spark"))
-        });
-        Ok(runs_sql.filter_map(|group| group.name).collect())
+        let mut engines = self.engines.lock();
+        let mut readable = Vec::new();
+        for group in groups {
+            let engine = Engine::of(group.engine_version()).unwrap_or(Engine::Trino);
+            let Some(name) = group.name else { continue };
+            engines.insert(name.clone(), engine);
+            if engine != Engine::Spark && group.identity_center_application_arn.is_none() {
+                readable.push(name);
+            }
+        }
+        Ok(readable)
     }
 
     /// A workgroup's query ids, from the newest or from an earlier [`IdPage::next`].
@@ -128,10 +137,12 @@ impl History {
         workgroup: &'a str,
         from: Option<String>,
     ) -> BoxStream<'a, Result<IdPage, Error>> {
-        let (inner, object) = (&self.scraper.0, format!("workgroup {workgroup}"));
+        let inner = &self.scraper.0;
+        let object = format!("workgroup {workgroup}");
         let name = object.clone();
         let fetch = move |token: Option<String>| {
-            let (token, object) = (token.or(from.clone()), object.clone());
+            let token = token.or(from.clone());
+            let object = object.clone();
             async move {
                 let send = || async {
                     self.rates.list.until_ready().await;
@@ -162,45 +173,75 @@ impl History {
 
     /// The queries of one workgroup that have these ids.
     pub async fn executions(&self, workgroup: &str, ids: &[String]) -> Result<Batch, Error> {
-        let (inner, object) = (&self.scraper.0, format!("workgroup {workgroup}"));
         let mut found = HashMap::new();
+        let mut error_codes = BTreeMap::new();
         for _ in 0..TRIES_OF_UNPROCESSED {
-            let missing: Vec<_> = ids
-                .iter()
-                .filter(|id| !found.contains_key(*id))
-                .cloned()
-                .collect();
+            let missing = ids.iter().filter(|id| !found.contains_key(*id));
+            let missing: Vec<_> = missing.cloned().collect();
             for chunk in missing.chunks(PAGE_SIZE) {
-                let send = || async {
-                    self.rates.batch.until_ready().await;
-                    let request = inner.athena.batch_get_query_execution();
-                    request
-                        .set_query_execution_ids(Some(chunk.to_vec()))
-                        .send()
-                        .await
-                };
-                let reply = inner
-                    .caller
-                    .call(Operation::BatchGetQueryExecution, &object, send)
-                    .await?;
-                let queries = reply
-                    .query_executions
-                    .into_iter()
-                    .flatten()
-                    .filter_map(Execution::read);
-                found.extend(queries.map(|query| (query.id.clone(), query)));
+                let reply = self.batch_get(workgroup, chunk).await?;
+                let unprocessed = reply.unprocessed_query_execution_ids.into_iter().flatten();
+                error_codes
+                    .extend(unprocessed.filter_map(|id| id.query_execution_id.zip(id.error_code)));
+                for query in reply.query_executions.into_iter().flatten() {
+                    let engine = match Engine::of(query.engine_version()) {
+                        Some(engine) => engine,
+                        None => self.engine_of(workgroup).await?,
+                    };
+                    if let Some(mut query) = execution::read(query) {
+                        workgroup.clone_into(&mut query.workgroup);
+                        query.is_duckdb = engine == Engine::DuckDb;
+                        found.insert(query.id.clone(), query);
+                    }
+                }
             }
         }
         let mut batch = Batch::default();
         for id in ids {
-            match found.remove(id) {
-                Some(query) => batch.found.push(Execution {
-                    workgroup: workgroup.to_owned(),
-                    ..query
-                }),
-                None => batch.unanswered.push(id.clone()),
+            if let Some(query) = found.remove(id) {
+                batch.found.push(query);
+            } else {
+                batch.unanswered.push(id.clone());
+                batch.error_codes.extend(error_codes.remove_entry(id));
             }
         }
         Ok(batch)
+    }
+
+    async fn batch_get(
+        &self,
+        workgroup: &str,
+        ids: &[String],
+    ) -> Result<BatchGetQueryExecutionOutput, Error> {
+        let inner = &self.scraper.0;
+        let object = format!("workgroup {workgroup}");
+        let send = || async {
+            self.rates.batch.until_ready().await;
+            let request = inner.athena.batch_get_query_execution();
+            request
+                .set_query_execution_ids(Some(ids.to_vec()))
+                .send()
+                .await
+        };
+        inner
+            .caller
+            .call(Operation::BatchGetQueryExecution, &object, send)
+            .await
+    }
+
+    /// The engine of a workgroup, for a query that does not name its own. Where the workgroup
+    /// cannot be looked up either, it is taken to have Athena's usual engine.
+    async fn engine_of(&self, workgroup: &str) -> Result<Engine, Error> {
+        if let Some(engine) = self.engines.lock().get(workgroup) {
+            return Ok(*engine);
+        }
+        let engine = match self.scraper.workgroup_configuration(workgroup).await {
+            Ok(config) => config.and_then(|config| Engine::of(config.engine_version())),
+            Err(error) if error.kind().is_transient() => return Err(error),
+            Err(_) => None,
+        };
+        let engine = engine.unwrap_or(Engine::Trino);
+        self.engines.lock().insert(workgroup.to_owned(), engine);
+        Ok(engine)
     }
 }

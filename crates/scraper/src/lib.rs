@@ -10,7 +10,6 @@
 
 mod aws;
 mod catalog;
-mod cost;
 mod document;
 mod error;
 mod execution;
@@ -25,12 +24,11 @@ mod scraper;
 mod settings;
 mod shared;
 
+pub use athena_agent_model::{Execution, Failure, Prices, Timings};
 pub use aws::{Meter, Operation};
 pub use catalog::{Catalog, Database, Description, Discovery, Entry, Facts, ViewBody};
-pub use cost::Prices;
 pub use document::{Document, Version};
 pub use error::{Error, ErrorKind};
-pub use execution::{Execution, Failure};
 pub use history::{Batch, History, IdPage, Quotas};
 pub use memory::{MemoryBudget, Reservation};
 pub use metrics::{Measurement, Memo};

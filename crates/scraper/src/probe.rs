@@ -1,5 +1,6 @@
 //! Single calls that show whether a permission is there, at no more cost than one request.
 
+use aws_sdk_athena::types::WorkGroupConfiguration;
 use futures::TryStreamExt;
 
 use crate::catalog::Storage;
@@ -18,16 +19,26 @@ pub struct WorkgroupResults {
 }
 
 impl Scraper {
-    /// Where the configured workgroup puts results.
-    pub async fn workgroup_results(&self) -> Result<WorkgroupResults, Error> {
-        let name = &self.settings().query.workgroup;
+    /// A workgroup's settings.
+    pub(crate) async fn workgroup_configuration(
+        &self,
+        name: &str,
+    ) -> Result<Option<WorkGroupConfiguration>, Error> {
+        let object = format!("workgroup {name}");
         let send = || self.0.athena.get_work_group().work_group(name).send();
         let reply = self
             .0
             .caller
-            .call(Operation::GetWorkGroup, &format!("workgroup {name}"), send)
+            .call(Operation::GetWorkGroup, &object, send)
             .await?;
-        let config = reply.work_group().and_then(|group| group.configuration());
+        Ok(reply.work_group.and_then(|group| group.configuration))
+    }
+
+    /// Where the configured workgroup puts results.
+    pub async fn workgroup_results(&self) -> Result<WorkgroupResults, Error> {
+        let name = &self.settings().query.workgroup;
+        let config = self.workgroup_configuration(name).await?;
+        let config = config.as_ref();
         let is_managed = config
             .and_then(|config| config.managed_query_results_configuration())
             .is_some_and(|managed| managed.enabled);

@@ -35,6 +35,8 @@ pub struct Settings {
     pub requester_pays: bool,
     /// How long describing or measuring one table may take.
     pub table_timeout: Duration,
+    /// Whether literals are removed from the SQL of views before it is stored or sent.
+    pub redact_views: bool,
     /// The table parameters that become tags.
     pub tag_parameters: Vec<Pattern>,
     /// Whether Lake Formation's tags are read.
@@ -127,6 +129,7 @@ impl Settings {
             footers_per_table: 50_000,
             requester_pays: false,
             table_timeout: Duration::from_mins(10),
+            redact_views: true,
             tag_parameters: Vec::new(),
             lake_formation_tags: false,
             show_create_table: false,

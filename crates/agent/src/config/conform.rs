@@ -34,6 +34,23 @@ pub(super) fn type_of(schema: &Value) -> &str {
         .unwrap_or("string")
 }
 
+/// Whether a schema takes `true` and `false`, alone or beside another type.
+pub(super) fn takes_boolean(schema: &Value) -> bool {
+    let types = &schema["type"];
+    types == "boolean"
+        || types
+            .as_array()
+            .is_some_and(|types| types.contains(&"boolean".into()))
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
 impl Conformer<'_> {
     /// Null stands for a value that is not set. An error starts with the key's `path`.
     pub fn conform(&self, value: Value, schema: &Value, path: &str) -> Result<Value, String> {
@@ -52,6 +69,9 @@ impl Conformer<'_> {
             (Value::String(text), kind) => {
                 let is_written_empty = text.trim().is_empty();
                 let text = self.expand(&text).map_err(at)?;
+                if let Some(flag) = boolean(&text).filter(|_| takes_boolean(schema)) {
+                    return Ok(flag.into());
+                }
                 let expanded = Conformer { variables: None };
                 match kind {
                     // A list of rules that is empty by accident would widen the scope.
@@ -183,11 +203,7 @@ fn scalar(text: &str, schema: &Value) -> Result<Value, String> {
             .ok_or_else(|| format!("`{word}` is not one of {}", names().join(", ")));
     }
     match type_of(schema) {
-        "boolean" => match word.to_lowercase().as_str() {
-            "true" | "yes" | "on" | "1" => Ok(true.into()),
-            "false" | "no" | "off" | "0" => Ok(false.into()),
-            _ => Err(format!("`{word}` is neither `true` nor `false`")),
-        },
+        "boolean" => Err(format!("`{word}` is neither `true` nor `false`")),
         kind @ ("integer" | "number") => {
             let (least, most) = (
                 schema["minimum"].as_f64().unwrap_or(0.0),

@@ -8,7 +8,7 @@ use athena_agent_state::Cycle;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Schedule, Secret, Size, Span};
+use super::{Schedule, Secret, Size, Span, TableSelection};
 
 /// The library's own defaults, so that each is stated once.
 fn library() -> Settings {
@@ -158,6 +158,8 @@ pub struct Catalog {
     pub tag_parameters: Vec<Pattern>,
     /// Send LF-tags as `lf:KEY`. It takes one more call per table.
     pub lake_formation_tags: bool,
+    /// With `none`, the SQL of views is sent as it was written, literals and comments included.
+    pub obfuscation: Obfuscation,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -170,6 +172,15 @@ pub struct Metrics {
     pub calls_per_table: u32,
     /// How often a Hive table that takes more than 50 calls is listed whole, where its newest partitions tell its freshness.
     pub survey_interval: Span,
+    /// Count rows from the footers of Parquet and ORC files: `true`, or tables such as `mart.*`. It needs `s3:GetObject` on their data files.
+    pub read_footers: TableSelection,
+    /// The most footers read for one table in one cycle. The rest are read in later cycles.
+    #[schemars(range(min = 1, max = 10_000_000))]
+    pub footers_per_table: u32,
+    /// Read Requester Pays buckets too. AWS bills this account for those requests.
+    pub requester_pays: bool,
+    /// How long describing or measuring one table may take. It is cut to half of `schedule.deadline`.
+    pub table_timeout: Span,
 }
 
 impl Default for Metrics {
@@ -179,6 +190,10 @@ impl Default for Metrics {
             read_s3: library.read_s3,
             calls_per_table: library.calls_per_table,
             survey_interval: Span(library.survey_interval),
+            read_footers: TableSelection(library.read_footers),
+            footers_per_table: library.footers_per_table,
+            requester_pays: library.requester_pays,
+            table_timeout: Span(library.table_timeout),
         }
     }
 }
@@ -211,9 +226,10 @@ impl Default for QueryLogs {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Obfuscation {
+    #[default]
     RedactLiterals,
     None,
 }

@@ -11,6 +11,7 @@ mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use athena_agent_scraper::Prices;
 use schemars::JsonSchema;
@@ -20,7 +21,7 @@ pub use connection::{Connection, Encryption, Obfuscation, Query, QueryLogs};
 pub use load::{Loaded, Purpose, Sources};
 pub use reference::{reference, schema};
 pub use schedule::Schedule;
-pub use values::{AdminAddress, Secret, Size, Span};
+pub use values::{AdminAddress, ScanLimit, Secret, Size, Span, TableSelection};
 
 /// The configuration of athena-agent.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -116,13 +117,25 @@ impl Default for Synq {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct State {
     /// The folder for checkpoints and caches. Without it: systemd's `$STATE_DIRECTORY`, else `~/.local/state/athena-agent`.
     pub dir: Option<PathBuf>,
     /// `s3://bucket/prefix`, to keep checkpoints in S3 on hosts without a lasting disk.
     pub checkpoint_url: Option<String>,
+    /// How long redacted queries and past numbers are kept in `dir`.
+    pub retention: Span,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            dir: None,
+            checkpoint_url: None,
+            retention: Span(Duration::from_hours(90 * 24)),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -130,11 +143,16 @@ pub struct State {
 pub struct Tasks {
     /// Run the backend's read-only SQL, which its monitors are made of. Athena bills for it.
     pub allow_sql: bool,
+    /// The most that the backend's SQL may scan in a day, for each connection: a size, or `off`.
+    pub daily_scan_limit: ScanLimit,
 }
 
 impl Default for Tasks {
     fn default() -> Self {
-        Self { allow_sql: true }
+        Self {
+            allow_sql: false,
+            daily_scan_limit: ScanLimit(Some(bytesize::TIB)),
+        }
     }
 }
 

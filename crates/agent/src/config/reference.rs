@@ -7,7 +7,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::Config;
-use super::conform::type_of;
+use super::conform::{takes_boolean, type_of};
 
 pub fn schema() -> Value {
     let settings =
@@ -77,6 +77,9 @@ fn kind(schema: &Value) -> String {
             .join(", ");
     }
     match (type_of(schema), &schema["maximum"]) {
+        ("array", _) if takes_boolean(schema) => {
+            format!("boolean, or list of {}", kind(&schema["items"]))
+        }
         ("array", _) => format!("list of {}", kind(&schema["items"])),
         ("object", _) => format!(
             "{{{}}}",

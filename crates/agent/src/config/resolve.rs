@@ -8,7 +8,7 @@ use athena_agent_scraper::{self as scraper, Prices, QuerySettings, S3Url, Static
 use athena_agent_state::ConnectionFolder;
 use athena_agent_uplink::{self as uplink, ClientSecret, Uplink};
 
-use super::{Connection, Encryption, Invalid, Loaded, Query};
+use super::{Connection, Encryption, Invalid, Loaded, Obfuscation, Query};
 
 const REUSE_AGES: std::ops::RangeInclusive<Duration> =
     Duration::from_mins(1)..=Duration::from_hours(7 * 24);
@@ -210,6 +210,15 @@ impl Loaded {
             read_s3: metrics.read_s3,
             calls_per_table: metrics.calls_per_table,
             survey_interval: metrics.survey_interval.0,
+            read_footers: metrics.read_footers.0.clone(),
+            footers_per_table: metrics.footers_per_table,
+            requester_pays: metrics.requester_pays,
+            // One slow table must leave the cycle time to deliver the others.
+            table_timeout: metrics
+                .table_timeout
+                .0
+                .min(connection.schedule.deadline.0 / 2),
+            redact_views: catalog.obfuscation == Obfuscation::RedactLiterals,
             tag_parameters: catalog.tag_parameters.clone(),
             lake_formation_tags: catalog.lake_formation_tags,
             show_create_table: athena.use_show_create_table,
@@ -219,7 +228,6 @@ impl Loaded {
             parallelism: connection.parallelism,
             query: query.map_err(|(key, cause)| invalid(&format!(".query.{key}"), cause))?,
             prices: self.prices(),
-            ..scraper::Settings::new("")
         })
     }
 

@@ -9,7 +9,7 @@ use croner::Cron;
 use croner::parser::{CronParser, Seconds};
 
 use super::Span;
-use super::values::written_as_text;
+use super::values::{is_off, written_as_text};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Schedule {
@@ -55,7 +55,7 @@ impl FromStr for Schedule {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let fields: Vec<_> = text.split_whitespace().collect();
         let line = match fields.as_slice() {
-            [word] if word.eq_ignore_ascii_case("off") || word.eq_ignore_ascii_case("false") => {
+            [word] if is_off(word) => {
                 return Ok(Self::Off);
             }
             // Classic cron runs on either day where both are given; the scheduler, only on both.

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
+use athena_agent_model::Pattern;
 use chrono::TimeDelta;
 use secrecy::SecretString;
 
@@ -98,7 +99,106 @@ impl FromStr for Size {
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        // A rounded size would not read back as the same number.
+        let units = [
+            ("TiB", bytesize::TIB),
+            ("GiB", bytesize::GIB),
+            ("MiB", bytesize::MIB),
+        ];
+        match units
+            .into_iter()
+            .find(|(_, bytes)| self.0.is_multiple_of(*bytes))
+        {
+            Some((unit, bytes)) => write!(f, "{} {unit}", self.0 / bytes),
+            None => self.0.fmt(f),
+        }
+    }
+}
+
+/// A number of bytes, or `off` for no limit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ScanLimit(pub Option<u64>);
+written_as_text!(ScanLimit, "size or off");
+
+impl FromStr for ScanLimit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if is_off(text) {
+            return Ok(Self(None));
+        }
+        let size: Size = text.parse().map_err(|cause| format!("{cause}, or `off`"))?;
+        Ok(Self(Some(size.0)))
+    }
+}
+
+impl fmt::Display for ScanLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(bytes) => Size(bytes).fmt(f),
+            None => f.write_str("off"),
+        }
+    }
+}
+
+/// Tools that rewrite YAML turn `off` into `false`, so both mean the same.
+pub(super) fn is_off(text: &str) -> bool {
+    matches!(text.trim().to_lowercase().as_str(), "off" | "false")
+}
+
+/// Some tables: `true` for all, `false` for none, or patterns of `DATABASE.TABLE`.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "WrittenSelection", into = "WrittenSelection")]
+pub struct TableSelection(pub Vec<Pattern>);
+
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(untagged)]
+enum WrittenSelection {
+    All(bool),
+    Patterns(Vec<String>),
+}
+
+impl TryFrom<WrittenSelection> for TableSelection {
+    type Error = String;
+
+    fn try_from(written: WrittenSelection) -> Result<Self, Self::Error> {
+        let pattern = |text: String| {
+            if !text.contains(['.', '*']) {
+                return Err(format!(
+                    "`{text}` matches no table: write `true`, `false`, or `DATABASE.TABLE` such as `{text}.*`"
+                ));
+            }
+            Pattern::try_from(text).map_err(|cause| cause.to_string())
+        };
+        let patterns = match written {
+            WrittenSelection::All(true) => vec![Pattern::default()],
+            WrittenSelection::All(false) => Vec::new(),
+            WrittenSelection::Patterns(texts) => {
+                texts.into_iter().map(pattern).collect::<Result<_, _>>()?
+            }
+        };
+        Ok(Self(patterns))
+    }
+}
+
+impl From<TableSelection> for WrittenSelection {
+    fn from(selection: TableSelection) -> Self {
+        match selection.0.as_slice() {
+            [] => Self::All(false),
+            [pattern] if pattern.matches_all() => Self::All(true),
+            _ => Self::Patterns(selection.0.into_iter().map(String::from).collect()),
+        }
+    }
+}
+
+impl schemars::JsonSchema for TableSelection {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "TableSelection".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let pattern = generator.subschema_for::<Pattern>();
+        schemars::json_schema!({"type": ["array", "boolean", "string"], "items": pattern})
     }
 }
 
@@ -136,14 +236,14 @@ impl FromStr for AdminAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.trim().to_lowercase().as_str() {
-            "off" | "false" => Ok(Self(None)),
-            address => (address.replace("localhost", "127.0.0.1").parse())
-                .map(|address| Self(Some(address)))
-                .map_err(|_| {
-                    format!("`{text}` is no address: write it like `127.0.0.1:9464`, or `off`")
-                }),
+        if is_off(text) {
+            return Ok(Self(None));
         }
+        let address = text.trim().to_lowercase().replace("localhost", "127.0.0.1");
+        let address = address.parse().map_err(|_| {
+            format!("`{text}` is no address: write it like `127.0.0.1:9464`, or `off`")
+        })?;
+        Ok(Self(Some(address)))
     }
 }
 

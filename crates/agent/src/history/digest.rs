@@ -317,8 +317,8 @@ impl Case<'_> {
         .chain(
             query
                 .timings
-                .iter()
-                .map(|(key, millis)| (*key, Detail::Number(*millis as f64))),
+                .named()
+                .map(|(key, millis)| (key, Detail::Number(millis as f64))),
         )
         .chain(
             texts

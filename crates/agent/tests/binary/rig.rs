@@ -53,6 +53,7 @@ impl Rig {
                 "endpoint": backend.url(),
                 "oauth_url": backend.oauth_url(),
             },
+            "tasks": {"allow_sql": true},
             "state": {"dir": folder.path().join("state")},
             "connections": {"lake": {"athena": {"region": "eu-west-1"}, "query_logs": {"pages_per_second": 1000}}},
         });

@@ -32,8 +32,7 @@ impl Meter {
     /// What the requests and queries so far cost, before any free tier.
     pub fn estimated_spend_usd(&self, prices: &Prices) -> f64 {
         let counts = self.0.lock();
-        let cost =
-            |(operation, calls): (&Operation, &u64)| prices.of_call(*operation) * *calls as f64;
+        let cost = |(operation, calls): (&Operation, &u64)| operation.price(prices) * *calls as f64;
         counts.query_usd + counts.calls.iter().map(cost).sum::<f64>()
     }
 

@@ -1,5 +1,7 @@
 //! The closed set of AWS calls that the agent can make.
 
+use athena_agent_model::Prices;
+
 macro_rules! operations {
     ($($name:ident => $action:literal,)*) => {
         /// An AWS call. These are all that the library makes, apart from fetching credentials.
@@ -61,6 +63,17 @@ impl Operation {
         self.action()
             .split_once(':')
             .map_or("", |(service, _)| service)
+    }
+
+    /// What one request costs, in US dollars.
+    pub fn price(self, prices: &Prices) -> f64 {
+        let per_million = match self {
+            Self::GetObject => prices.s3_get_usd_per_million,
+            Self::ListObjectsV2 | Self::PutObject => prices.s3_list_usd_per_million,
+            _ if self.service() == "glue" => prices.glue_usd_per_million,
+            _ => 0.0,
+        };
+        per_million / 1e6
     }
 
     /// Whether its error messages can quote SQL or data.

@@ -10,7 +10,6 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 
 use super::running::{Observer, Running};
 use super::{Encryption, Outcome, Results, Value};
-use crate::execution::OWN_QUERY_MARK;
 use crate::{Error, ErrorKind, Execution, Failure, Operation, Scraper};
 
 /// A failed query is free, so one that Athena calls retryable is run again.
@@ -184,7 +183,7 @@ impl Scraper {
         Ok((self.0.athena.start_query_execution())
             // Every retry of this request carries the same token, so Athena starts it once.
             .client_request_token(uuid::Uuid::new_v4().to_string())
-            .query_string(format!("{OWN_QUERY_MARK}{}", statement.sql))
+            .query_string(format!("{}{}", Execution::OWN_QUERY_MARK, statement.sql))
             .work_group(&settings.workgroup)
             .query_execution_context(context.build())
             .set_execution_parameters(
@@ -229,7 +228,7 @@ impl Scraper {
         let (operation, object) = (Operation::GetQueryExecution, format!("query {id}"));
         let send = || request.clone().send();
         let reply = self.0.caller.call(operation, &object, send).await?;
-        let query = reply.query_execution.and_then(Execution::read);
+        let query = reply.query_execution.and_then(crate::execution::read);
         query.ok_or_else(|| {
             Error::new(
                 ErrorKind::Malformed,

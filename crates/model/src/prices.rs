@@ -1,8 +1,6 @@
 //! What AWS charges for a query and for a request.
 
-use athena_agent_model::QueryStatus;
-
-use crate::{Execution, Operation};
+use crate::{Execution, QueryStatus};
 
 const MB: u64 = 1 << 20;
 const MB_PER_TB: f64 = (1u64 << 20) as f64;
@@ -33,7 +31,8 @@ impl Default for Prices {
 }
 
 impl Prices {
-    /// What a query cost, or `None` on reserved capacity. `scans_data` is false for true DDL.
+    /// What a query cost, or `None` where it is billed by DPU: on reserved capacity, and on DuckDB.
+    /// `scans_data` is false for true DDL.
     pub fn of_query(&self, query: &Execution, scans_data: bool) -> Option<f64> {
         let is_free = !scans_data
             || query.scanned_bytes == 0
@@ -45,18 +44,7 @@ impl Prices {
         } else {
             megabytes as f64 / MB_PER_TB * self.usd_per_tb
         };
-        query.dpu_count.is_none().then_some(price)
-    }
-
-    /// What one request costs.
-    pub fn of_call(&self, operation: Operation) -> f64 {
-        let per_million = match operation {
-            Operation::GetObject => self.s3_get_usd_per_million,
-            Operation::ListObjectsV2 | Operation::PutObject => self.s3_list_usd_per_million,
-            _ if operation.service() == "glue" => self.glue_usd_per_million,
-            _ => 0.0,
-        };
-        per_million / 1e6
+        (query.dpu_count.is_none() && !query.is_duckdb).then_some(price)
     }
 }
 
@@ -97,6 +85,7 @@ mod tests {
         );
         assert_eq!(price(TB, |query| query.is_reused = true), Some(0.0));
         assert_eq!(price(TB, |query| query.dpu_count = Some(4.0)), None);
+        assert_eq!(price(TB, |query| query.is_duckdb = true), None);
         let ddl = Execution {
             scanned_bytes: TB,
             ..Execution::default()
