@@ -43,6 +43,16 @@ fn main() {
     }
     save("iceberg", icebergs);
     save("delta", deltas);
+    save("footer", data_files());
+}
+
+fn data_files() -> BTreeSet<Vec<u8>> {
+    let folder = Path::new(ROOT).join("../crates/formats/tests/fixtures/footers");
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files = paths.filter(|path| path.extension().is_some_and(|suffix| suffix != "py"));
+    files.map(|path| fs::read(path).unwrap()).collect()
 }
 
 fn statements() -> BTreeSet<String> {

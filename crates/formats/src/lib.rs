@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub mod delta;
 mod error;
+pub mod footer;
 pub mod iceberg;
 mod limits;
 mod schema;

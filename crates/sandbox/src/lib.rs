@@ -9,4 +9,6 @@ mod server;
 
 pub use aws::{Answer, Aws, AwsFault, Call};
 pub use backend::{Backend, BackendCall, BackendFault, Held, Received, Upload, dotted};
-pub use lake::{Catalog, Lake, Query, StorageClass, WorkGroup, hive_table, view};
+pub use lake::{
+    Catalog, Lake, Query, StorageClass, WorkGroup, hive_table, orc_file, parquet_file, view,
+};

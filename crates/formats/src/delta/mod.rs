@@ -14,7 +14,7 @@ mod listing;
 mod parquet_guard;
 mod parquet_rows;
 mod state;
-mod thrift;
+pub(crate) mod thrift;
 
 use action::{Action, for_each_action};
 use listing::Listing;

@@ -3,6 +3,7 @@
 mod damage;
 mod delta_log;
 mod delta_writer;
+mod footers;
 mod iceberg_deletes;
 mod iceberg_metadata;
 mod lake;

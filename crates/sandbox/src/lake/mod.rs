@@ -2,6 +2,7 @@
 
 mod catalog;
 mod commits;
+mod data_files;
 mod history;
 mod objects;
 mod shapes;
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     catalog::Catalog,
+    data_files::{orc_file, parquet_file},
     history::{Query, WorkGroup},
     objects::StorageClass,
     shapes::{hive_table, view},

@@ -53,7 +53,7 @@ impl S3 {
     ) -> BoxStream<'static, Result<Page, Error>> {
         let s3 = self.clone();
         let prefix = prefix.clone();
-        let object = format!("s3://{}", prefix.bucket);
+        let object = prefix.bucket_url();
         let fetch = move |token: Option<String>| {
             let s3 = s3.clone();
             let prefix = prefix.clone();

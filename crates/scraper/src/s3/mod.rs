@@ -1,7 +1,10 @@
 //! Listing and reading S3, in whichever region a bucket is.
 
+mod footer;
 mod list;
 mod read;
+#[cfg(test)]
+mod tests;
 mod url;
 
 use std::collections::HashMap;

@@ -69,7 +69,7 @@ impl S3 {
     ) -> Result<Option<Bytes>, Error> {
         let chunk = tokio::time::timeout(self.timeout, body.try_next()).await;
         chunk.ok().and_then(Result::ok).ok_or_else(|| {
-            let bucket = format_args!("s3://{}", url.bucket);
+            let bucket = url.bucket_url();
             Error::new(ErrorKind::Unavailable, bucket, "a download broke off")
         })
     }
@@ -107,7 +107,7 @@ impl S3 {
         };
         let part = self.call(Operation::GetObject, &url.bucket, send).await?;
         part.ok_or_else(|| {
-            let bucket = format_args!("s3://{}", url.bucket);
+            let bucket = url.bucket_url();
             let cause = "the endpoint sent other bytes than the range that was asked for";
             Error::new(ErrorKind::Malformed, bucket, cause)
         })

@@ -44,6 +44,11 @@ impl S3Url {
         }
     }
 
+    /// What errors name in place of the whole URL, since keys hold partition values, which are data.
+    pub(crate) fn bucket_url(&self) -> String {
+        format!("s3://{}", self.bucket)
+    }
+
     pub(crate) fn contains(&self, other: &Self) -> bool {
         self.bucket == other.bucket && other.key.starts_with(&self.key)
     }
