@@ -35,9 +35,16 @@ Parameters:
     AllowedPattern: arn:[a-z-]+:s3:::[a-z0-9.*-]+
   AllowSql:
     Type: String
-    Description: Run the backend's read-only SQL monitors. With false, the role can neither query nor read data files.
+    Description: Run the backend's read-only SQL monitors. The role can then query, and read every file in the data buckets.
     AllowedValues: ["true", "false"]
-    Default: "true"
+    Default: "false"
+  ReadFooters:
+    Type: String
+    Description: >-
+      Count rows from Parquet and ORC footers: true, false, or tables such as mart.*,raw.events.
+      Unless it is false, the role can read every file in the data buckets.
+    AllowedPattern: true|false|.*[.*].*
+    Default: "false"
   Vpc:
     Type: AWS::EC2::VPC::Id
   Subnets:
@@ -59,6 +66,7 @@ Parameters:
 
 Conditions:
   RunsSql: !Equals [!Ref AllowSql, "true"]
+  ReadsFooters: !Not [!Equals [!Ref ReadFooters, "false"]]
   IsScraped: !Not [!Equals [!Ref PrometheusSecurityGroup, ""]]
   Notifies: !Not [!Equals [!Ref AlarmTopicArn, ""]]
 
@@ -129,16 +137,20 @@ Resources:
                 Effect: Allow
                 Action:
                   - glue:GetDatabases
+                  - glue:GetDatabase
                   - glue:GetTables
                   - glue:GetTable
                   - glue:GetPartitions
-                  - !If [RunsSql, glue:GetDatabase, !Ref AWS::NoValue]
                   - !If [RunsSql, glue:GetPartition, !Ref AWS::NoValue]
                   - !If [RunsSql, glue:BatchGetPartition, !Ref AWS::NoValue]
                 Resource:
                   - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
                   - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/*
                   - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/*/*
+              - Sid: ReadRegisteredSchemas
+                Effect: Allow
+                Action: glue:GetSchemaVersion
+                Resource: "*"
               - Sid: ListTableFolders
                 Effect: Allow
                 Action: s3:ListBucket
@@ -154,6 +166,17 @@ Resources:
                     - Folder: !Join ["/*/metadata/*.avro,", !Ref DataBucketArns]
                       File: !Join ["/*.metadata.json*,", !Ref DataBucketArns]
                       Log: !Join ["/*_delta_log/*,", !Ref DataBucketArns]
+              - !If
+                - ReadsFooters
+                - Sid: ReadFooters
+                  Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Split
+                    - ","
+                    - !Sub
+                      - ${Objects}/*
+                      - Objects: !Join ["/*,", !Ref DataBucketArns]
+                - !Ref AWS::NoValue
               - Sid: ListWorkgroups
                 Effect: Allow
                 Action: athena:ListWorkGroups
@@ -185,6 +208,12 @@ Resources:
                     - athena:StopQueryExecution
                     - athena:GetWorkGroup
                   Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:workgroup/${Workgroup}
+                - Sid: FindTheDefaultDatabase
+                  Effect: Allow
+                  Action: glue:GetDatabase
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/default
                 - Sid: QueryTableData
                   Effect: Allow
                   Action: [s3:GetObject, s3:GetBucketLocation]
@@ -267,6 +296,8 @@ Resources:
               Value: !Ref Workgroup
             - Name: !Sub ATHENA_AGENT_CONNECTIONS__${ConnectionId}__ATHENA__SCOPE
               Value: !Ref Scope
+            - Name: !Sub ATHENA_AGENT_CONNECTIONS__${ConnectionId}__METRICS__READ_FOOTERS
+              Value: !Ref ReadFooters
             - Name: !Sub ATHENA_AGENT_CONNECTIONS__${ConnectionId}__QUERY__OUTPUT_LOCATION
               Value: !Sub s3://${Bucket}/results/
           Secrets:

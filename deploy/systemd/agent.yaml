@@ -4,6 +4,9 @@ synq:
   client_id:
   # The service gets a private copy of /etc/athena-agent/client_secret.
   client_secret_file: ${CREDENTIALS_DIRECTORY:-/etc/athena-agent}/client_secret
+tasks:
+  # The backend's SQL monitors. Athena bills for them, and the IAM policy must then allow reading data.
+  allow_sql: false
 connections:
   lake:
     athena:

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_sdk_athena::operation::batch_get_query_execution::BatchGetQueryExecutionOutput;
-use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use futures::stream::{BoxStream, StreamExt};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 
@@ -17,7 +17,8 @@ const PAGE_SIZE: usize = 50;
 /// Athena allows four batch reads for each listing, and a burst of two seconds' calls.
 const BATCHES_PER_PAGE: f64 = 4.0;
 const BURST_SECONDS: f64 = 2.0;
-const TRIES_OF_UNPROCESSED: u32 = 3;
+/// How often an id is asked for while Athena leaves it unprocessed.
+const MAX_TRIES: u32 = 3;
 
 /// One rate per account and region, however many connections read it.
 #[derive(Default)]
@@ -101,23 +102,7 @@ impl History {
     /// The workgroups that run SQL, disabled ones included. Those of IAM Identity Center are left
     /// out, because only a user who is assigned to one can read it.
     pub async fn workgroups(&self) -> Result<Vec<String>, Error> {
-        let inner = &self.scraper.0;
-        let object = "the list of workgroups";
-        let fetch = |token: Option<String>| async move {
-            let send = || {
-                inner
-                    .athena
-                    .list_work_groups()
-                    .set_next_token(token.clone())
-                    .send()
-            };
-            let reply = inner
-                .caller
-                .call(Operation::ListWorkGroups, &object, send)
-                .await?;
-            Ok((reply.work_groups.unwrap_or_default(), reply.next_token))
-        };
-        let groups: Vec<_> = aws::pages(object.to_owned(), fetch).try_concat().await?;
+        let groups = self.scraper.list_workgroups().await?;
         let mut engines = self.engines.lock();
         let mut readable = Vec::new();
         for group in groups {
@@ -175,7 +160,7 @@ impl History {
     pub async fn executions(&self, workgroup: &str, ids: &[String]) -> Result<Batch, Error> {
         let mut found = HashMap::new();
         let mut error_codes = BTreeMap::new();
-        for _ in 0..TRIES_OF_UNPROCESSED {
+        for _ in 0..MAX_TRIES {
             let missing = ids.iter().filter(|id| !found.contains_key(*id));
             let missing: Vec<_> = missing.cloned().collect();
             for chunk in missing.chunks(PAGE_SIZE) {

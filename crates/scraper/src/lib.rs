@@ -23,6 +23,7 @@ mod s3;
 mod scraper;
 mod settings;
 mod shared;
+mod workgroups;
 
 pub use athena_agent_model::{Execution, Failure, Prices, Timings};
 pub use aws::{Meter, Operation};
@@ -32,10 +33,9 @@ pub use error::{Error, ErrorKind};
 pub use history::{Batch, History, IdPage, Quotas};
 pub use memory::{MemoryBudget, Reservation};
 pub use metrics::{Measurement, Memo};
-pub use probe::WorkgroupResults;
 pub use query::{
     Capabilities, DIALECT, Encryption, Outcome, QuerySettings, ResultColumn, Results, Statement,
-    Value,
+    Value, WorkgroupResults,
 };
 pub use s3::S3Url;
 pub use scraper::Scraper;

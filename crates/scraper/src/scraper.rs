@@ -6,6 +6,7 @@ use athena_agent_model::{MemoryReaderState, ReaderState, Time};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::aws::{Caller, Session};
+use crate::query::LastRefusal;
 use crate::s3::S3;
 use crate::{Document, Error, ErrorKind, Operation, S3Url, Settings, Shared};
 
@@ -24,6 +25,7 @@ pub(crate) struct Inner {
     pub s3: S3,
     pub state: Arc<dyn ReaderState>,
     pub query_slots: Arc<Semaphore>,
+    pub workgroup_refusal: LastRefusal,
     identity: OnceCell<Identity>,
 }
 
@@ -52,6 +54,7 @@ impl Scraper {
             lake_formation: aws_sdk_lakeformation::Client::new(&session.working),
             s3: S3::new(&session.working, &settings, &shared, caller.clone()),
             query_slots: Arc::new(Semaphore::new(settings.parallelism.max(1))),
+            workgroup_refusal: LastRefusal::default(),
             identity: OnceCell::new(),
             state,
             settings,

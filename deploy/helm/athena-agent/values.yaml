@@ -16,6 +16,9 @@ config:
     # "[::]:9464" on an IPv6 cluster.
     admin_addr: 0.0.0.0:9464
     log_json: true
+  tasks:
+    # The backend's SQL monitors. Athena bills for them, and the IAM policy must then allow reading data.
+    allow_sql: false
   connections: {}
 
 serviceAccount:

@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 use super::target::only_connection;
 use crate::Exit;
 use crate::cli::{Query, QueryFlags};
-use crate::config::{Connection, Invalid, Purpose, Sources};
+use crate::config::{Connection, Encryption, Invalid, Purpose, Sources};
 use crate::output::{Cell, Format, Sheet};
 
 pub async fn query(flags: Query, sources: &Sources, shared: &Shared) -> Result<Exit> {
@@ -20,14 +20,11 @@ pub async fn query(flags: Query, sources: &Sources, shared: &Shared) -> Result<E
     match &flags.id {
         Some(id) if flags.abort => scraper.stop(id).await?,
         Some(id) => {
-            print_rows(
-                scraper
-                    .resume(id)
-                    .await
-                    .map_err(|error| explain(&error, ""))?,
-                flags.format,
-            )
-            .await?
+            let results = scraper
+                .resume(id)
+                .await
+                .map_err(|error| explain(&error, ""))?;
+            print_rows(results, flags.format).await?;
         }
         None => start(&scraper, &flags).await?,
     }
@@ -37,6 +34,7 @@ pub async fn query(flags: Query, sources: &Sources, shared: &Shared) -> Result<E
 async fn start(scraper: &Scraper, flags: &Query) -> Result<()> {
     let sql = match (flags.sql.as_deref(), &flags.table) {
         (Some("-"), _) => {
+            // Enough past the limit, even after a BOM, for the guard to refuse a statement that is too long.
             let mut sql = String::new();
             tokio::io::stdin()
                 .take(MAX_SQL_BYTES as u64 + 4)
@@ -56,39 +54,37 @@ async fn start(scraper: &Scraper, flags: &Query) -> Result<()> {
     } else if flags.shape {
         let (columns, outcome) = scraper.shape(&statement).await.map_err(explain)?;
         let mut sheet = Sheet::new(flags.format, ["column", "type"])?;
-        columns.into_iter().try_for_each(|column| {
+        for column in columns {
             sheet.push(vec![
                 Cell::Text(column.name),
                 Cell::Text(column.athena_type),
-            ])
-        })?;
+            ])?;
+        }
         sheet.finish()?;
         report(&outcome);
     } else {
-        print_rows(
-            scraper.run(&statement).await.map_err(explain)?,
-            flags.format,
-        )
-        .await?;
+        let results = scraper.run(&statement).await.map_err(explain)?;
+        print_rows(results, flags.format).await?;
     }
     Ok(())
 }
 
+/// Lets each flag that is given override its key.
 fn apply(flags: &QueryFlags, connection: &mut Connection) {
+    if let Some(workgroup) = &flags.workgroup {
+        connection.athena.workgroup.clone_from(workgroup);
+    }
     let query = &mut connection.query;
-    connection.athena.workgroup = flags
-        .workgroup
-        .clone()
-        .unwrap_or(connection.athena.workgroup.clone());
-    query.database = flags.database.clone().unwrap_or(query.database.clone());
-    query.output_location = flags
-        .output_location
-        .clone()
-        .or(query.output_location.take());
-    query.kms_key = flags.kms_key.clone().or(query
-        .kms_key
-        .take()
-        .filter(|_| flags.encryption != Some(crate::config::Encryption::SseS3)));
+    if let Some(database) = &flags.database {
+        query.database.clone_from(database);
+    }
+    if flags.output_location.is_some() {
+        query.output_location.clone_from(&flags.output_location);
+    }
+    // `SSE_S3` takes no key, so it also overrides the key of the config.
+    if flags.kms_key.is_some() || flags.encryption == Some(Encryption::SseS3) {
+        query.kms_key.clone_from(&flags.kms_key);
+    }
     query.encryption = flags.encryption.or(query.encryption);
     query.reuse_results = flags
         .reuse_results
@@ -109,36 +105,29 @@ fn select(table: &str, flags: &Query) -> String {
         }
         _ => name(key),
     };
-    let columns = flags
-        .columns
-        .iter()
-        .map(|column| {
-            if column == "*" {
-                column.clone()
-            } else {
-                name(column)
-            }
-        })
-        .join(", ");
-    let clauses = [
-        Some(format!(
-            "SELECT {}",
-            if columns.is_empty() { "*" } else { &columns }
-        )),
-        Some(format!("FROM {}", table.split('.').map(name).join("."))),
-        flags
-            .condition
-            .as_ref()
-            .map(|condition| format!("WHERE {condition}")),
-        (!flags.order_by.is_empty()).then(|| {
-            format!(
-                "ORDER BY {}",
-                flags.order_by.iter().map(sort_key).join(", ")
-            )
-        }),
-        flags.limit.map(|limit| format!("LIMIT {limit}")),
-    ];
-    clauses.into_iter().flatten().join("\n")
+    let column = |column: &String| match column.as_str() {
+        "*" => column.clone(),
+        _ => name(column),
+    };
+    let columns = match flags.columns.as_slice() {
+        [] => "*".to_owned(),
+        columns => columns.iter().map(column).join(", "),
+    };
+    let table = table.split('.').map(name).join(".");
+    let mut sql = format!("SELECT {columns}\nFROM {table}");
+    if let Some(condition) = &flags.condition {
+        sql += &format!("\nWHERE {condition}");
+    }
+    if !flags.order_by.is_empty() {
+        sql += &format!(
+            "\nORDER BY {}",
+            flags.order_by.iter().map(sort_key).join(", ")
+        );
+    }
+    if let Some(limit) = flags.limit {
+        sql += &format!("\nLIMIT {limit}");
+    }
+    sql
 }
 
 async fn print_rows(mut results: Results, format: Format) -> Result<()> {
@@ -157,11 +146,9 @@ async fn print_rows(mut results: Results, format: Format) -> Result<()> {
 }
 
 fn report(outcome: &Outcome) {
-    let cost = outcome
-        .cost_usd
-        .map_or("on reserved capacity".to_owned(), |usd| {
-            Cell::Dollars(usd).readable()
-        });
+    let cost = outcome.cost_usd.map_or("billed by DPU".to_owned(), |usd| {
+        Cell::Dollars(usd).readable()
+    });
     let reused = if outcome.is_reused {
         ", an earlier result"
     } else {
@@ -174,7 +161,7 @@ fn report(outcome: &Outcome) {
     );
 }
 
-/// Here the reader wrote the query, so Athena's own message may be shown.
+/// Adds Athena's own message. It may quote data, but the user who sees it wrote the query.
 fn explain(error: &Error, sql: &str) -> anyhow::Error {
     let Some(detail) = error.private_detail().filter(|detail| !detail.is_empty()) else {
         return error.clone().into();

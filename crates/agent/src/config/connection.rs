@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Schedule, Secret, Size, Span, TableSelection};
 
-/// The library's own defaults, so that each is stated once.
-fn library() -> Settings {
+/// The scraper's own defaults, so that each is stated once.
+fn scraper_defaults() -> Settings {
     Settings::new("")
 }
 
@@ -20,7 +20,7 @@ fn library() -> Settings {
 pub struct Connection {
     /// The name that the backend shows, if not the id.
     pub name: Option<String>,
-    /// Leave this connection alone.
+    /// Do not read this connection. Its other keys are not checked.
     pub disabled: bool,
     /// The most Athena queries at once.
     #[schemars(range(min = 1, max = 256))]
@@ -44,7 +44,7 @@ impl Default for Connection {
         Self {
             name: None,
             disabled: false,
-            parallelism: library().parallelism,
+            parallelism: scraper_defaults().parallelism,
             athena: Athena::default(),
             schedule: Schedules::default(),
             catalog: Catalog::default(),
@@ -95,11 +95,11 @@ pub struct Athena {
 
 impl Default for Athena {
     fn default() -> Self {
-        let library = library();
+        let defaults = scraper_defaults();
         Self {
             region: String::new(),
-            workgroup: library.query.workgroup,
-            catalog: library.catalogs,
+            workgroup: defaults.query.workgroup,
+            catalog: defaults.catalogs,
             access_key_id: None,
             secret_access_key: None,
             session_token: None,
@@ -111,8 +111,8 @@ impl Default for Athena {
             use_show_create_view: false,
             use_iceberg_metrics_scan: false,
             scope: Scope::default(),
-            concurrency: library.concurrency,
-            request_timeout: Span(library.access.request_timeout),
+            concurrency: defaults.concurrency,
+            request_timeout: Span(defaults.access.request_timeout),
         }
     }
 }
@@ -185,15 +185,15 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let library = library();
+        let defaults = scraper_defaults();
         Self {
-            read_s3: library.read_s3,
-            calls_per_table: library.calls_per_table,
-            survey_interval: Span(library.survey_interval),
-            read_footers: TableSelection(library.read_footers),
-            footers_per_table: library.footers_per_table,
-            requester_pays: library.requester_pays,
-            table_timeout: Span(library.table_timeout),
+            read_s3: defaults.read_s3,
+            calls_per_table: defaults.calls_per_table,
+            survey_interval: Span(defaults.survey_interval),
+            read_footers: TableSelection(defaults.read_footers),
+            footers_per_table: defaults.footers_per_table,
+            requester_pays: defaults.requester_pays,
+            table_timeout: Span(defaults.table_timeout),
         }
     }
 }
@@ -221,7 +221,7 @@ impl Default for QueryLogs {
             lookback: Span(Duration::from_hours(24)),
             obfuscation: Obfuscation::RedactLiterals,
             lineage_expiry: Span(Duration::from_hours(35 * 24)),
-            pages_per_second: library().history_pages_per_second,
+            pages_per_second: scraper_defaults().history_pages_per_second,
         }
     }
 }
@@ -262,18 +262,18 @@ pub struct Query {
 
 impl Default for Query {
     fn default() -> Self {
-        let library = QuerySettings::default();
+        let defaults = QuerySettings::default();
         Self {
-            database: library.database,
+            database: defaults.database,
             output_location: None,
             encryption: None,
             kms_key: None,
             reuse_results: false,
             reuse_max_age: Span(Duration::from_hours(1)),
-            timeout: Span(library.timeout),
-            fetch_size: library.fetch_size,
+            timeout: Span(defaults.timeout),
+            fetch_size: defaults.fetch_size,
             max_scanned_bytes: None,
-            keep_results: library.keep_results,
+            keep_results: defaults.keep_results,
         }
     }
 }

@@ -6,14 +6,21 @@ use std::path::{Path, PathBuf};
 
 use figment::Figment;
 use figment::providers::Serialized;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::conform::{Conformer, folded};
+use super::overrides::{self, Override, has_key};
 use super::{Config, Invalid, schema, yaml};
 
-const PREFIX: &str = "ATHENA_AGENT_";
 const USUAL_FILES: [&str; 2] = ["agent.yaml", "/etc/athena-agent/agent.yaml"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The variables of SYNQ's own agent, and the keys of `synq` that they fill. The first that is set wins.
+const SYNQ_VARIABLES: [(&str, &str); 4] = [
+    ("SYNQ_CLIENT_ID", "client_id"),
+    ("SYNQ_CLIENT_SECRET", "client_secret"),
+    ("SYNQ_API_ENDPOINT", "endpoint"),
+    ("SYNQ_API_URL", "endpoint"),
+];
 /// What SYNQ's own agent can connect to.
 const OTHER_WAREHOUSES: [&str; 14] = [
     "bigquery",
@@ -46,6 +53,7 @@ pub enum Purpose {
     Local,
 }
 
+/// A config, with where it came from.
 #[derive(Debug, Clone)]
 pub struct Loaded {
     pub config: Config,
@@ -73,94 +81,91 @@ impl Sources {
         }
     }
 
+    /// Reads the file, applies the variables to it, and checks each key.
     pub fn load(&self, purpose: Purpose) -> Result<Loaded, Invalid> {
-        let origin = self
-            .file
-            .as_ref()
-            .map_or("the environment".to_owned(), |path| {
-                path.display().to_string()
-            });
+        let origin = match &self.file {
+            Some(path) => path.display().to_string(),
+            None => "the environment".to_owned(),
+        };
         let in_file = |cause: String| Invalid(format!("{origin}: {cause}"));
-        let (schema, mut warnings) = (schema(), Vec::new());
+        let schema = schema();
+        let expanding = Conformer {
+            variables: Some(&self.variables),
+        };
         let mut file = self
             .file
             .as_deref()
             .map_or(Ok(Value::Null), read)
             .map_err(in_file)?;
-        drop_unused(&mut file, purpose, &mut warnings);
-        let file = Conformer {
-            variables: Some(&self.variables),
+
+        // What will not be used is removed before it is checked, so that its variables need not be set.
+        if purpose == Purpose::Local {
+            remove_backend_credentials(&mut file);
         }
-        .conform(file, &schema, "")
-        .map_err(in_file)?;
-        let mut layers = vec![(origin.as_str(), file.clone())];
-        for (name, text) in &self.variables {
-            if let Some(tree) = override_of(name, text, &file) {
-                let conformed = Conformer { variables: None }.conform(tree, &schema, "");
-                layers.push((
-                    name,
-                    conformed.map_err(|cause| Invalid(format!("{name}: {cause}")))?,
-                ));
-            }
-        }
-        let layered = layers.iter().filter(|(_, tree)| !tree.is_null());
-        let figment = layered.fold(Figment::new(), |figment, (_, tree)| {
-            figment.merge(Serialized::defaults(tree))
-        });
-        let config: Config = self.fill_gaps(figment).extract().map_err(|error| {
-            let holds_it = |tree: &Value| {
-                !error
-                    .path
-                    .iter()
-                    .fold(tree, |tree, key| tree.get(key).unwrap_or(&Value::Null))
-                    .is_null()
-            };
-            let source = layers
-                .iter()
-                .rev()
-                .find(|(_, tree)| holds_it(tree))
-                .map_or(origin.as_str(), |(source, _)| source);
-            Invalid(format!(
-                "{source}: `{}`: {}",
-                error.path.join("."),
-                error.kind
-            ))
-        })?;
+        let warnings = remove_other_warehouses(&mut file);
+        let overrides = overrides::read(&self.variables, &connection_ids(&mut file), &schema)?;
+        empty_disabled_connections(&mut file, &overrides, &expanding);
+
+        let mut file = expanding.conform(file, &schema, "").map_err(in_file)?;
+        // Where `connections` is itself a variable, its ids are known only now.
+        let overrides = overrides::read(&self.variables, &connection_ids(&mut file), &schema)?;
+        overrides::check_no_list_is_lost(&file, &overrides)?;
         Ok(Loaded {
-            config,
+            config: self.merge(&file, &overrides, &origin)?,
             origin,
             warnings,
             variables: self.variables.clone(),
         })
     }
 
-    fn fill_gaps(&self, figment: Figment) -> Figment {
-        let has_secret_file = figment.contains("synq.client_secret_file");
-        [
-            ("SYNQ_CLIENT_ID", "client_id"),
-            ("SYNQ_CLIENT_SECRET", "client_secret"),
-            ("SYNQ_API_ENDPOINT", "endpoint"),
-        ]
-        .into_iter()
-        .filter(|(_, key)| !(has_secret_file && *key == "client_secret"))
-        .filter_map(|(name, key)| {
-            Some((
-                key,
-                self.variables.get(name)?.trim_end_matches(['\r', '\n']),
+    fn merge(
+        &self,
+        file: &Value,
+        overrides: &[Override<'_>],
+        origin: &str,
+    ) -> Result<Config, Invalid> {
+        let layers = [file]
+            .into_iter()
+            .chain(overrides.iter().map(|layer| &layer.tree));
+        let merged = layers
+            .filter(|tree| !tree.is_null())
+            .fold(Figment::new(), |merged, tree| {
+                merged.merge(Serialized::defaults(tree))
+            });
+        self.with_synq_variables(merged).extract().map_err(|error| {
+            let last_to_set = overrides
+                .iter()
+                .rfind(|layer| has_key(&layer.tree, &error.path));
+            let source = last_to_set.map_or(origin, |layer| layer.variable);
+            Invalid(format!(
+                "{source}: `{}`: {}",
+                error.path.join("."),
+                error.kind
             ))
         })
-        .filter(|(_, value)| !value.is_empty())
-        .fold(figment, |figment, (key, value)| {
-            figment.join(Serialized::default(&format!("synq.{key}"), value))
-        })
+    }
+
+    /// Fills the keys that nothing else has set.
+    fn with_synq_variables(&self, mut config: Figment) -> Figment {
+        let has_secret_file = config.contains("synq.client_secret_file");
+        for (variable, key) in SYNQ_VARIABLES {
+            let value = self.variables.get(variable).map_or("", String::as_str);
+            let value = value.trim_end_matches(['\r', '\n']);
+            let is_given_as_file = key == "client_secret" && has_secret_file;
+            if !value.is_empty() && !is_given_as_file {
+                config = config.join(Serialized::default(&format!("synq.{key}"), value));
+            }
+        }
+        config
     }
 }
 
 fn read(path: &Path) -> Result<Value, String> {
     let mut bytes = Vec::new();
-    let opened = std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    if opened.map_err(|error| format!("{error}: check `--config`"))? as u64 > MAX_FILE_BYTES {
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("{error}: check `--config`"))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err("larger than 1 MiB".to_owned());
     }
     let text = String::from_utf8(bytes)
@@ -169,74 +174,71 @@ fn read(path: &Path) -> Result<Value, String> {
     yaml::parse(&text.ok_or("not UTF-8 text: save it as UTF-8")?)
 }
 
-/// The keys under a top-level key, however that is spelled.
-fn section<'a>(file: &'a mut Value, name: &str) -> Option<&'a mut Map<String, Value>> {
-    let (_, section) = file
-        .as_object_mut()?
-        .iter_mut()
-        .find(|(key, _)| folded(key) == name)?;
-    section.as_object_mut()
+/// The value of a key, however that is spelled.
+fn value_of<'a>(tree: &'a mut Value, name: &str) -> Option<&'a mut Value> {
+    let mut entries = tree.as_object_mut()?.iter_mut();
+    entries
+        .find(|(key, _)| folded(key) == name)
+        .map(|(_, value)| value)
 }
 
-/// Removes what will not be used before it is judged, so that its variables need not be set.
-fn drop_unused(file: &mut Value, purpose: Purpose, warnings: &mut Vec<String>) {
-    if let Some(synq) = section(file, "synq").filter(|_| purpose == Purpose::Local) {
+fn section<'a>(file: &'a mut Value, name: &str) -> Option<&'a mut Map<String, Value>> {
+    value_of(file, name)?.as_object_mut()
+}
+
+fn connection_ids(file: &mut Value) -> Vec<String> {
+    let connections = section(file, "connections").into_iter().flatten();
+    connections.map(|(id, _)| id.clone()).collect()
+}
+
+fn remove_backend_credentials(file: &mut Value) {
+    if let Some(synq) = section(file, "synq") {
         synq.retain(|key, _| !folded(key).starts_with("client"));
     }
-    let Some(connections) = section(file, "connections") else {
-        return;
-    };
-    connections.retain(|id, connection| {
-        let keys = || {
-            connection
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(key, _)| folded(key))
-        };
-        let other = keys()
-            .find(|key| OTHER_WAREHOUSES.contains(&key.as_str()))
-            .filter(|_| !keys().any(|key| key == "athena"));
-        warnings.extend(
-            other
-                .iter()
-                .map(|kind| format!("connection `{id}` is skipped: it is for {kind}, not Athena")),
-        );
-        other.is_none()
-    });
-    for connection in connections.values_mut().filter_map(Value::as_object_mut) {
-        if connection
-            .get("disabled")
-            .and_then(Value::as_str)
-            .is_some_and(|flag| folded(flag) == "true")
-        {
-            connection.retain(|key, _| key == "disabled" || key == "name");
-        }
-    }
 }
 
-/// `ATHENA_AGENT_A__B=c` as `{a: {b: c}}`.
-fn override_of(name: &str, text: &str, file: &Value) -> Option<Value> {
-    // Kubernetes sets ATHENA_AGENT_PORT and its like for a Service of this name; none has two levels.
-    let path = name
-        .strip_prefix(PREFIX)
-        .filter(|path| path.contains("__"))?
-        .to_lowercase();
-    let mut keys: Vec<&str> = path.split("__").collect();
-    if let ["connections", id, ..] = keys.as_mut_slice() {
-        // A variable's name cannot spell every id, so it means the one in the file that it resembles.
-        let mut in_file = file["connections"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(known, _)| known.as_str());
-        *id = in_file
-            .find(|known| folded(known) == folded(id))
-            .unwrap_or(id);
+/// Gives a warning for each connection that it removes.
+fn remove_other_warehouses(file: &mut Value) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(connections) = section(file, "connections") {
+        connections.retain(|id, connection| {
+            let mut kinds = ["athena"].into_iter().chain(OTHER_WAREHOUSES);
+            match kinds.find(|kind| value_of(connection, kind).is_some()) {
+                None | Some("athena") => true,
+                Some(kind) => {
+                    warnings.push(format!(
+                        "connection `{id}` is skipped: it is for {kind}, not Athena"
+                    ));
+                    false
+                }
+            }
+        });
     }
-    Some(
-        keys.iter()
-            .rev()
-            .fold(text.into(), |inner: Value, key| json!({ *key: inner })),
-    )
+    warnings
+}
+
+/// Leaves only the name of each connection that is still disabled once the overrides apply.
+fn empty_disabled_connections(
+    file: &mut Value,
+    overrides: &[Override<'_>],
+    expanding: &Conformer<'_>,
+) {
+    let boolean = serde_json::json!({"type": "boolean"});
+    for (id, connection) in section(file, "connections").into_iter().flatten() {
+        let mut latest_first = overrides.iter().rev();
+        let by_variable =
+            latest_first.find_map(|layer| layer.tree["connections"][id]["disabled"].as_bool());
+        let written = value_of(connection, "disabled")
+            .cloned()
+            .unwrap_or_default();
+        // A flag that cannot be read is reported when the whole file is checked.
+        let by_file = expanding
+            .conform(written, &boolean, "")
+            .is_ok_and(|flag| flag == true);
+        if by_variable.unwrap_or(by_file)
+            && let Some(keys) = connection.as_object_mut()
+        {
+            keys.retain(|key, _| matches!(folded(key).as_str(), "disabled" | "name"));
+        }
+    }
 }

@@ -2,10 +2,13 @@
 
 mod conform;
 mod connection;
+mod expand;
 mod load;
+mod overrides;
 mod reference;
 mod resolve;
 mod schedule;
+mod scraper_settings;
 mod values;
 mod yaml;
 
@@ -17,7 +20,7 @@ use athena_agent_scraper::Prices;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use connection::{Connection, Encryption, Obfuscation, Query, QueryLogs};
+pub use connection::{Connection, Encryption, Obfuscation, QueryLogs};
 pub use load::{Loaded, Purpose, Sources};
 pub use reference::{reference, schema};
 pub use schedule::Schedule;
@@ -93,7 +96,7 @@ pub struct Synq {
     pub client_secret: Option<Secret>,
     /// A file that holds the secret instead. It is read at each sign-in, so it can be rotated.
     pub client_secret_file: Option<PathBuf>,
-    /// `host:port`, over TLS unless written `http://…`. `SYNQ_API_ENDPOINT` fills it in. The US region is `api.us.synq.io:443`.
+    /// `host:port`, over TLS unless written `http://…`. `SYNQ_API_ENDPOINT` or `SYNQ_API_URL` fills it in. The US region is `api.us.synq.io:443`.
     pub endpoint: String,
     /// Where records go, if not to `endpoint`.
     pub ingest_endpoint: Option<String>,

@@ -29,9 +29,12 @@ pub fn reference() -> String {
 }
 
 fn section(page: &mut String, path: &str, schema: &Value) {
-    let (path, keys) = match &schema["additionalProperties"] {
-        each @ Value::Object(_) => (format!("{path}.ID"), &each["properties"]),
-        _ => (path.to_owned(), &schema["properties"]),
+    // The entries of `connections` all have the same keys, which are shown once.
+    let entry = &schema["additionalProperties"];
+    let (path, keys) = if entry.is_object() {
+        (format!("{path}.ID"), &entry["properties"])
+    } else {
+        (path.to_owned(), &schema["properties"])
     };
     let keys = keys.as_object().into_iter().flatten();
     let (sections, values): (Vec<_>, Vec<_>) =

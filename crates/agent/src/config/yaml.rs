@@ -11,7 +11,10 @@ use serde_json::{Map, Value};
 const MAX_DEPTH: usize = 32;
 /// Aliases can make a small file vast, so the limit is on the text once they are written out.
 const MAX_EXPANDED_BYTES: usize = 16 << 20;
+/// What each value counts towards that limit, beside its text.
 const BYTES_PER_VALUE: usize = 64;
+/// The anchor id that the parser gives to a value without one.
+const NO_ANCHOR: usize = 0;
 
 pub(super) fn parse(text: &str) -> Result<Value, String> {
     let text = text.trim_start_matches('\u{feff}');
@@ -67,6 +70,11 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The next event, or `None` if that is `end`.
+    fn next_before(&mut self, end: &Event<'_>) -> Result<Option<Event<'a>>, String> {
+        Ok(Some(self.next()?).filter(|event| event != end))
+    }
+
     fn value(&mut self, event: Event<'a>, depth: usize) -> Result<Value, String> {
         if depth > MAX_DEPTH || self.bytes > MAX_EXPANDED_BYTES {
             return Err(format!(
@@ -83,14 +91,8 @@ impl<'a> Reader<'a> {
                 self.bytes += text.len();
                 let is_null = style == ScalarStyle::Plain
                     && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
-                (
-                    if is_null {
-                        Value::Null
-                    } else {
-                        Value::String(text.into_owned())
-                    },
-                    anchor,
-                )
+                let value = (!is_null).then(|| text.into_owned());
+                (value.into(), anchor)
             }
             Event::Alias(anchor) => {
                 let (value, bytes) = self
@@ -98,13 +100,11 @@ impl<'a> Reader<'a> {
                     .get(&anchor)
                     .ok_or("an alias of its own parent")?;
                 self.bytes += bytes;
-                (value.clone(), 0)
+                (value.clone(), NO_ANCHOR)
             }
             Event::SequenceStart(anchor, _) => {
                 let mut items = Vec::new();
-                while let Some(event) =
-                    Some(self.next()?).filter(|event| *event != Event::SequenceEnd)
-                {
+                while let Some(event) = self.next_before(&Event::SequenceEnd)? {
                     items.push(self.value(event, depth + 1)?);
                 }
                 (Value::Array(items), anchor)
@@ -112,7 +112,7 @@ impl<'a> Reader<'a> {
             Event::MappingStart(anchor, _) => (Value::Object(self.mapping(depth + 1)?), anchor),
             _ => return Err("the file ends too early".to_owned()),
         };
-        if anchor != 0 {
+        if anchor != NO_ANCHOR {
             self.anchors
                 .insert(anchor, (value.clone(), self.bytes - before));
         }
@@ -121,7 +121,7 @@ impl<'a> Reader<'a> {
 
     fn mapping(&mut self, depth: usize) -> Result<Map<String, Value>, String> {
         let mut entries = Map::new();
-        while let Some(event) = Some(self.next()?).filter(|event| *event != Event::MappingEnd) {
+        while let Some(event) = self.next_before(&Event::MappingEnd)? {
             let Value::String(key) = self.value(event, depth)? else {
                 return Err(
                     "a key must be text: inside `{ }`, quote a value that holds `${…}`".to_owned(),

@@ -162,14 +162,13 @@ async fn missing_credentials_and_a_denied_role_fail_with_the_fix() {
 /// A CONNECT proxy to loopback ports, which notes what was asked for.
 async fn proxy() -> (String, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, asked) = (
-        format!("http://{}", listener.local_addr().unwrap()),
-        Arc::<Mutex<Vec<String>>>::default(),
-    );
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let asked = Arc::<Mutex<Vec<String>>>::default();
     let noted = asked.clone();
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            let (mut client, mut head) = (BufReader::new(client), String::new());
+            let mut client = BufReader::new(client);
+            let mut head = String::new();
             while client.read_line(&mut head).await.unwrap_or(0) > 2 {}
             let target = head.split(' ').nth(1).unwrap().to_owned();
             let port: u16 = target.rsplit(':').next().unwrap().parse().unwrap();
@@ -187,7 +186,8 @@ async fn proxy() -> (String, Arc<Mutex<Vec<String>>>) {
 #[tokio::test]
 async fn aws_sign_in_and_grpc_all_use_the_proxy_and_the_private_ca() {
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
+    let certificate = identity.cert.pem();
+    let key = identity.signing_key.serialize_pem();
     let backend = Backend::start_tls(&certificate, &key).await.unwrap();
     let mut rig = Rig::with_backend(Lake::generated(1, 1), backend).await;
     let aws_port = rig.aws.serve_tls(&certificate, &key).await.unwrap();

@@ -33,7 +33,7 @@ async fn load(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Output {
     let mut rig = Rig::new(Lake::empty()).await;
     rig.config = Value::Null;
     rig.env.extend(
-        [("SECRET", "s")]
+        [("SECRET", "s"), ("FOUR", "4")]
             .iter()
             .chain(variables)
             .map(|(name, value)| (name.to_string(), value.to_string())),
@@ -63,6 +63,7 @@ async fn ordinary_variations_mean_the_same() {
         ("log_json: true", "log_json: \"Yes\""),
         ("parallelism: 4", "parallelism: \"4\"  "),
         ("parallelism: 4", "parallelism: ${UNSET:-4}"),
+        ("parallelism: 4", "parallelism: $FOUR"),
         ("parallelism: 4", "<<: &shared {parallelism: 4}"),
         ("metrics: off", "metrics: OFF\n      catalog:"),
         ("SSE_S3", "sse-s3"),
@@ -88,6 +89,8 @@ async fn a_secret_arrives_exactly_as_it_was_written() {
         ("0x1F", "0x1F"),
         ("no", "no"),
         ("a$b#c:d$$e", "a$b#c:d$$e"),
+        ("$FROM-x", "$FROM-x"),
+        ("$FROM", "$HOME"),
         ("'$${X} #'", "${X} #"),
         ("'${FROM}'", "${X}: #1"),
     ] {
@@ -156,6 +159,16 @@ async fn a_bad_config_names_the_file_the_key_and_the_cause() {
             "'${UNSET:-}'",
             "`connections.lake.athena.scope.include[0].schema`: is empty",
         ),
+        (
+            "'shop*'",
+            "$UNSET",
+            "`connections.lake.athena.scope.include[0].schema`: the variable `UNSET` is not set",
+        ),
+        (
+            "parallelism: 4",
+            "metrics: {read_footers: mart}",
+            "`connections.lake.metrics.read_footers`: `mart` matches no table",
+        ),
         ("  log_json: true", "\tlog_json: true", "line 3: not YAML"),
         (
             "log_json: true",
@@ -195,6 +208,7 @@ async fn a_bad_config_names_the_file_the_key_and_the_cause() {
 async fn no_message_quotes_a_secret() {
     for line in [
         "client_secret: [hunter2]",
+        "client_secret: $hunter2",
         "client_secret: hunter2: x",
         "client_secret: !hunter2",
         "client_secret: *hunter2",
@@ -276,6 +290,80 @@ async fn other_warehouses_and_disabled_connections_need_no_variables() {
         .await
         .exits(0)
         .says("connection `pg` is skipped");
+}
+
+#[tokio::test]
+async fn by_default_the_backend_runs_no_sql_and_has_a_daily_limit() {
+    let tasks = &resolved(CLEAN, &[]).await["tasks"];
+    assert_eq!(
+        *tasks,
+        json!({"allow_sql": false, "daily_scan_limit": "1 TiB"})
+    );
+    let lifted = resolved(CLEAN, &[("ATHENA_AGENT_TASKS__DAILY_SCAN_LIMIT", "Off")]).await;
+    assert_eq!(lifted["tasks"]["daily_scan_limit"], "off");
+}
+
+#[tokio::test]
+async fn the_api_url_fills_the_endpoint_last() {
+    let url = ("SYNQ_API_URL", "https://api.us.synq.io");
+    let endpoint = ("SYNQ_API_ENDPOINT", "other.example:443");
+    assert_eq!(resolved(CLEAN, &[url]).await["synq"]["endpoint"], url.1);
+    assert_eq!(
+        resolved(CLEAN, &[url, endpoint]).await["synq"]["endpoint"],
+        endpoint.1
+    );
+}
+
+#[tokio::test]
+async fn a_connection_that_a_variable_enables_keeps_all_its_keys() {
+    let expected = &resolved(CLEAN, &[]).await["connections"]["lake"];
+    for (id, variable, value) in [
+        ("lake", "LAKE__DISABLED", "false"),
+        ("lake", "LAKE", "{disabled: no}"),
+        ("prod.eu 1", "PROD_EU_1__DISABLED", "0"),
+    ] {
+        let file = CLEAN.replace("  lake:\n", &format!("  {id}:\n    disabled: true\n"));
+        let variable = format!("ATHENA_AGENT_CONNECTIONS__{variable}");
+        let config = resolved(&file, &[(&variable, value)]).await;
+        assert_eq!(config["connections"], json!({id: expected}), "{variable}");
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_a_variable_disables_needs_no_other() {
+    let file = format!("{CLEAN}  old:\n    athena: {{region: $UNSET}}\n");
+    load(&file, &[]).await.exits(2);
+    load(&file, &[("ATHENA_AGENT_CONNECTIONS__OLD__DISABLED", "yes")])
+        .await
+        .exits(0);
+}
+
+#[tokio::test]
+async fn a_variable_that_would_lose_rules_or_could_mean_two_connections_is_refused() {
+    let schema = (
+        "ATHENA_AGENT_CONNECTIONS__LAKE__ATHENA__SCOPE__EXCLUDE__SCHEMA",
+        "hr",
+    );
+    let table = (
+        "ATHENA_AGENT_CONNECTIONS__LAKE__ATHENA__SCOPE__EXCLUDE__TABLE",
+        "cards",
+    );
+    load(CLEAN, &[schema]).await.exits(0);
+    let lost = "it would replace all of `connections.lake.athena.scope.exclude`";
+    load(CLEAN, &[schema, table]).await.exits(2).says(lost);
+    load(CLEAN.replace("include", "exclude"), &[table])
+        .await
+        .exits(2)
+        .says(lost);
+
+    let file = format!("{CLEAN}  a-b: {{disabled: true}}\n  a.b: {{disabled: true}}\n");
+    load(
+        file,
+        &[("ATHENA_AGENT_CONNECTIONS__A_B__DISABLED", "false")],
+    )
+    .await
+    .exits(2)
+    .says("could mean any of the connections `a-b`, `a.b`");
 }
 
 #[tokio::test]

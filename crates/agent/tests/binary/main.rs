@@ -1,6 +1,7 @@
 //! Tests of the real binary, through the real SDK and real gRPC. They are one program, to link once.
 
 mod access;
+mod athena_library;
 mod campaign;
 mod catalog;
 mod config;

@@ -40,7 +40,15 @@ fn needs(call: &Call) -> (String, Vec<String>) {
                 .map(arn)
                 .collect()
         }
-        ("glue", None) => vec![arn("catalog".to_owned())],
+        ("glue", None) if call.operation == "GetSchemaVersion" => vec!["*".to_owned()],
+        ("glue", None) => {
+            let database = field("Name").map(|name| format!("database/{name}"));
+            ["catalog".to_owned()]
+                .into_iter()
+                .chain(database)
+                .map(arn)
+                .collect()
+        }
         ("athena", _) => field("WorkGroup")
             .map(|name| arn(format!("workgroup/{name}")))
             .into_iter()
@@ -65,7 +73,8 @@ fn allows(policy: &Value, action: &str, resources: &[String]) -> bool {
             .map(|arn| arn.parse().unwrap())
             .collect()
     };
-    let (allowed, denied) = (patterns("Allow"), patterns("Deny"));
+    let allowed = patterns("Allow");
+    let denied = patterns("Deny");
     let covers = |patterns: &[Pattern], resource: &String| {
         patterns.iter().any(|pattern| pattern.matches(resource))
     };
@@ -82,9 +91,10 @@ async fn enforce_the_policy(rig: &Rig) -> (Value, Arc<Mutex<BTreeSet<String>>>) 
         .await
         .exits(0)
         .stdout;
-    let (policy, used): (Value, Arc<Mutex<BTreeSet<String>>>) =
-        (serde_json::from_str(&printed).unwrap(), Arc::default());
-    let (enforced, noted) = (policy.clone(), used.clone());
+    let policy: Value = serde_json::from_str(&printed).unwrap();
+    let used = Arc::<Mutex<BTreeSet<String>>>::default();
+    let enforced = policy.clone();
+    let noted = used.clone();
     rig.aws.on_call(move |call| {
         let (action, resources) = needs(call);
         let is_allowed = call.service == "sts" || allows(&enforced, &action, &resources);
@@ -109,6 +119,9 @@ async fn without_sql_the_policy_is_exactly_what_the_cycles_use() {
     assert!(!log.contains("WARN"), "{log}");
     rig.execute(&["check"]).await.exits(0);
 
+    // Only a table that is dropped, linked or in the Schema Registry takes these.
+    used.lock()
+        .extend(["glue:GetDatabase", "glue:GetSchemaVersion"].map(str::to_owned));
     let granted = policy["Statement"]
         .as_array()
         .unwrap()
@@ -156,10 +169,61 @@ async fn with_sql_the_policy_covers_a_query_and_exact_names_need_no_listing() {
         used.lock().contains("s3:DeleteObject") && !checked.stderr.contains("WARN"),
         "{checked:?}"
     );
+    let default = ["arn:aws:glue:eu-west-1:123456789012:database/default".to_owned()];
+    assert!(allows(&policy, "glue:GetDatabase", &default));
+    assert!(!allows(&policy, "glue:GetTables", &default));
     assert!(
         !allows(&policy, "glue:GetDatabases", &[])
             && !allows(&policy, "athena:ListWorkGroups", &[])
     );
+}
+
+#[tokio::test]
+async fn data_files_are_readable_only_on_request_and_every_bucket_draws_a_warning() {
+    let reads_data_in = |printed: &str, bucket: &str| {
+        let file = format!("arn:aws:s3:::{bucket}/orders/a.parquet");
+        allows(
+            &serde_json::from_str(printed).unwrap(),
+            "s3:GetObject",
+            &[file],
+        )
+    };
+    for (tasks, metrics, reads_data) in [
+        (json!({}), json!({}), false),
+        (json!({"allow_sql": true}), json!({}), true),
+        (json!({}), json!({"read_footers": "mart.*"}), true),
+        (
+            json!({}),
+            json!({"read_footers": true, "read_s3": false}),
+            false,
+        ),
+    ] {
+        let mut rig = Rig::new(Lake::empty()).await;
+        rig.config["tasks"] = tasks;
+        rig.connection()["metrics"] = metrics;
+        let wide = rig.execute(&["iam-policy"]).await.exits(0);
+        assert_eq!(
+            reads_data_in(&wide.stdout, "other"),
+            reads_data,
+            "{}",
+            rig.config
+        );
+        assert_eq!(
+            wide.stderr.contains("every object of every bucket"),
+            reads_data
+        );
+        assert_eq!(
+            wide.stderr.contains("`--bucket`"),
+            wide.stdout.contains("s3:::*")
+        );
+
+        let narrow = rig
+            .execute(&["iam-policy", "--bucket", "lake"])
+            .await
+            .exits(0);
+        assert_eq!(reads_data_in(&narrow.stdout, "lake"), reads_data);
+        assert!(!reads_data_in(&narrow.stdout, "other") && !narrow.stderr.contains("--bucket"));
+    }
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use athena_agent_sandbox::{Answer, AwsFault, Lake, WorkGroup};
 use serde_json::json;
 
 use crate::rig::{Rig, eventually};
-use crate::sql_rig::{TB, fail_first, one, rig_answering};
+use crate::sql_rig::{TB, fail_first, monitor, one, rig_answering};
 
 #[tokio::test]
 async fn a_dropped_reply_starts_no_second_query() {
@@ -24,7 +24,8 @@ async fn a_dropped_reply_starts_no_second_query() {
 #[tokio::test]
 async fn only_a_retryable_failure_is_run_again_and_not_for_ever() {
     let fault = || Answer::Fail("INTERNAL_ERROR_QUERY_ENGINE: try again".into());
-    let (rig, runs) = (Rig::new(Lake::empty()).await, AtomicUsize::new(0));
+    let rig = Rig::new(Lake::empty()).await;
+    let runs = AtomicUsize::new(0);
     rig.aws
         .answer_with(move |_| match runs.fetch_add(1, Ordering::Relaxed) {
             1 => one(),
@@ -196,4 +197,48 @@ async fn result_files_stay_unless_asked_and_only_its_own_go() {
         .await
         .exits(0);
     assert_eq!(files(), kept);
+}
+
+#[tokio::test]
+async fn no_sql_of_any_kind_starts_in_a_duckdb_workgroup() {
+    let mut rig = rig_answering(one()).await;
+    rig.aws.lake().put_workgroup("primary", WorkGroup::DuckDb);
+    let fix = "set `athena.workgroup`";
+    for arguments in [
+        &["SELECT 1"][..],
+        &["--no-wait", "SELECT 1"],
+        &["--shape", "SELECT 1"],
+    ] {
+        rig.query(arguments)
+            .await
+            .exits(1)
+            .says("runs DuckDB")
+            .says(fix);
+    }
+    rig.connection()["athena"]["use_show_create_table"] = json!(true);
+    rig.once("catalog").await.says(fix);
+    rig.connection()["athena"]["use_iceberg_metrics_scan"] = json!(true);
+    rig.connection()["metrics"]["read_s3"] = json!(false);
+    rig.once("metrics").await.says(fix);
+    let _agent = rig.serve_tasks();
+    assert!(rig.ask(monitor(&["SELECT 1"])).await.error().contains(fix));
+    assert_eq!(rig.aws.count("StartQueryExecution"), 0);
+}
+
+#[tokio::test]
+async fn a_workgroup_of_unknown_engine_runs_nothing() {
+    let rig = rig_answering(one()).await;
+    rig.aws.lake().put_workgroup("primary", WorkGroup::DuckDb);
+    fail_first(&rig, "GetWorkGroup", AwsFault::Denied);
+    rig.query(&["SELECT 1"]).await.exits(1).says("runs DuckDB");
+    rig.aws.on_call(|call| {
+        call.operation
+            .contains("WorkGroup")
+            .then_some(AwsFault::Denied)
+    });
+    rig.query(&["SELECT 1"])
+        .await
+        .exits(1)
+        .says("grant `athena:GetWorkGroup`");
+    assert_eq!(rig.aws.count("StartQueryExecution"), 0);
 }

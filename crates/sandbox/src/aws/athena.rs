@@ -27,7 +27,8 @@ pub(super) fn serve(shared: &Arc<Shared>, request: &Request) -> Result<String> {
         "BatchGetQueryExecution" => batch(shared, request),
         "ListQueryExecutions" => list(&shared.lake.lock(), request),
         "ListWorkGroups" => {
-            let (lake, page) = (shared.lake.lock(), Page::new(request, 50)?);
+            let lake = shared.lake.lock();
+            let page = Page::new(request, 50)?;
             let workgroups = page.rest(&lake.history.workgroups);
             let summaries =
                 workgroups.map(|(name, listing)| (name, summary(name, listing.setup).to_string()));
@@ -76,17 +77,22 @@ pub(super) fn execution(lake: &Lake, request: &Request) -> Result<Value> {
 }
 
 fn summary(name: &str, setup: WorkGroup) -> Value {
-    let (state, engine) = match setup {
-        WorkGroup::Disabled => ("DISABLED", "Athena engine version 3"),
-        WorkGroup::Spark => ("ENABLED", "PySpark engine version 3"),
-        _ => ("ENABLED", "Athena engine version 3"),
+    let state = match setup {
+        WorkGroup::Disabled => "DISABLED",
+        _ => "ENABLED",
     };
-    let version = json!({"SelectedEngineVersion": engine, "EffectiveEngineVersion": engine});
-    json!({"Name": name, "State": state, "EngineVersion": version})
+    let mut summary =
+        json!({"Name": name, "State": state, "EngineVersion": setup.engine_version()});
+    if setup == WorkGroup::IdentityCenter {
+        summary["IdentityCenterApplicationArn"] =
+            json!("arn:aws:sso::123456789012:application/ssoins-1/apl-1");
+    }
+    summary
 }
 
 fn list(lake: &Lake, request: &Request) -> Result<String> {
-    let ((_, listing), page) = (workgroup(lake, request)?, Page::new(request, 50)?);
+    let (_, listing) = workgroup(lake, request)?;
+    let page = Page::new(request, 50)?;
     let place = |(millis, arrival): (&str, &str)| millis.parse().ok().zip(arrival.parse().ok());
     let before: Option<(i64, usize)> = page.after.split_once(' ').and_then(place);
     let older = (
@@ -110,7 +116,8 @@ fn batch(shared: &Shared, request: &Request) -> Result<String> {
     let mut ids: Vec<&str> = ids.iter().map(text).collect();
     // Athena does not keep the order of the request.
     ids.sort_unstable();
-    let (mut found, mut unprocessed) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut unprocessed = Vec::new();
     for id in ids {
         let skipped =
             shared.unprocessed.lock().remove(id) || request.fault == Some(AwsFault::EmptyPage);
@@ -121,7 +128,8 @@ fn batch(shared: &Shared, request: &Request) -> Result<String> {
             None => unprocessed.push(failure("INVALID_INPUT")),
         }
     }
-    let (found, unprocessed) = (found.join(","), Value::from(unprocessed));
+    let found = found.join(",");
+    let unprocessed = Value::from(unprocessed);
     Ok(format!(
         r#"{{"QueryExecutions":[{found}],"UnprocessedQueryExecutionIds":{unprocessed}}}"#
     ))

@@ -36,7 +36,7 @@ pub(super) struct Runs {
     forwarded: HashMap<String, DropGuard>,
 }
 
-/// The engine when no other is given.
+/// The engine when no other is given. It answers only `SELECT` of a number.
 pub(super) fn trivia(sql: &str) -> Answer {
     let code = sql.trim_end().trim_end_matches(';').lines();
     let code = code.filter(|line| !line.starts_with("--"));
@@ -55,10 +55,8 @@ pub(super) fn trivia(sql: &str) -> Answer {
 }
 
 pub(super) fn start(shared: &Arc<Shared>, request: &Request) -> Result<String> {
-    let (sql, token) = (
-        request.text("QueryString"),
-        request.text("ClientRequestToken"),
-    );
+    let sql = request.text("QueryString");
+    let token = request.text("ClientRequestToken");
     if !(1..=MAX_SQL_BYTES).contains(&sql.len()) || !(32..=128).contains(&token.len()) {
         return Err(Error::invalid(
             "athena",
@@ -86,7 +84,7 @@ pub(super) fn start(shared: &Arc<Shared>, request: &Request) -> Result<String> {
 
     let engine = shared.engine.lock().clone();
     match engine {
-        Engine::Function(answer) => settle(shared, &id, answer(sql)),
+        Engine::Function(answer) => record_answer(shared, &id, answer(sql)),
         Engine::Trino(url) => {
             let stop = CancellationToken::new();
             shared
@@ -94,15 +92,13 @@ pub(super) fn start(shared: &Arc<Shared>, request: &Request) -> Result<String> {
                 .lock()
                 .forwarded
                 .insert(id.clone(), stop.clone().drop_guard());
-            let (shared, id, request) = (
-                Arc::downgrade(shared),
-                id.clone(),
-                request.call.request.clone(),
-            );
+            let shared = Arc::downgrade(shared);
+            let id = id.clone();
+            let request = request.call.request.clone();
             tokio::spawn(async move {
                 let answer = trino::run(&url, &request, &stop).await;
                 if let Some(shared) = shared.upgrade() {
-                    settle(&shared, &id, answer);
+                    record_answer(&shared, &id, answer);
                 }
             });
         }
@@ -130,9 +126,8 @@ fn submit(lake: &mut Lake, request: &Request) -> Result<String> {
                 "No output location provided. Set one in the workgroup or in the request.",
             );
         }
-        WorkGroup::Plain | WorkGroup::NoLocation if asked.is_object() => {
-            merge(&mut results, asked.clone())
-        }
+        WorkGroup::Enforced => {}
+        _ if asked.is_object() => merge(&mut results, asked.clone()),
         _ => {}
     }
     let mut echoed = json!({
@@ -155,8 +150,9 @@ fn submit(lake: &mut Lake, request: &Request) -> Result<String> {
     Ok(id)
 }
 
-fn settle(shared: &Shared, id: &str, answer: Answer) {
-    let (mut runs, mut lake) = (shared.runs.lock(), shared.lake.lock());
+fn record_answer(shared: &Shared, id: &str, answer: Answer) {
+    let mut runs = shared.runs.lock();
+    let mut lake = shared.lake.lock();
     runs.forwarded.remove(id);
     let Some(query) = lake
         .history
@@ -181,9 +177,8 @@ fn settle(shared: &Shared, id: &str, answer: Answer) {
         Answer::Rows { rows, scanned, .. } => {
             query.scanned = *scanned;
             query.finish("SUCCEEDED");
-            if let Some(file) =
-                query.execution(id)["ResultConfiguration"]["OutputLocation"].as_str()
-            {
+            let execution = lake.query(id).unwrap_or_default();
+            if let Some(file) = execution["ResultConfiguration"]["OutputLocation"].as_str() {
                 let size: usize = rows.iter().flatten().flatten().map(String::len).sum();
                 lake.put_data_file(file, size as u64, Utc::now());
                 lake.put_data_file(&format!("{file}.metadata"), 64, Utc::now());
@@ -194,7 +189,8 @@ fn settle(shared: &Shared, id: &str, answer: Answer) {
 }
 
 pub(super) fn stop(shared: &Shared, request: &Request) -> Result<String> {
-    let (mut runs, mut lake) = (shared.runs.lock(), shared.lake.lock());
+    let mut runs = shared.runs.lock();
+    let mut lake = shared.lake.lock();
     execution(&lake, request)?;
     let id = request.text("QueryExecutionId");
     runs.forwarded.remove(id);

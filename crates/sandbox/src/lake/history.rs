@@ -28,6 +28,22 @@ pub enum WorkGroup {
     Disabled,
     /// It runs Spark, and no SQL.
     Spark,
+    /// It runs DuckDB, and is otherwise plain.
+    DuckDb,
+    /// It belongs to IAM Identity Center, and is otherwise plain.
+    IdentityCenter,
+}
+
+impl WorkGroup {
+    /// Athena's `EngineVersion`.
+    pub(crate) fn engine_version(self) -> Value {
+        let engine = match self {
+            Self::Spark => "PySpark engine version 3",
+            Self::DuckDb => "DuckDB engine version 1",
+            _ => "Athena engine version 3",
+        };
+        json!({"SelectedEngineVersion": engine, "EffectiveEngineVersion": engine})
+    }
 }
 
 #[derive(Clone, Default)]
@@ -133,10 +149,11 @@ impl Query {
     }
 
     pub(crate) fn finish(&mut self, state: &'static str) {
-        (self.state, self.finished) = (state, Utc::now());
+        self.state = state;
+        self.finished = Utc::now();
     }
 
-    pub(crate) fn execution(&self, id: &str) -> Value {
+    pub(crate) fn execution(&self, id: &str, setup: WorkGroup) -> Value {
         let (statement, substatement) = statement_kind(&self.sql);
         let mut execution = json!({
             "QueryExecutionId": id,
@@ -145,7 +162,7 @@ impl Query {
             "SubstatementType": substatement,
             "WorkGroup": self.workgroup,
             "QueryExecutionContext": {"Catalog": "awsdatacatalog", "Database": self.database},
-            "EngineVersion": {"EffectiveEngineVersion": "Athena engine version 3"},
+            "EngineVersion": setup.engine_version(),
             "Status": {"State": self.state, "SubmissionDateTime": epoch(self.submitted)},
             "Statistics": {"DataScannedInBytes": self.scanned},
         });
@@ -202,7 +219,8 @@ impl Lake {
 
     /// Adds a query to the history, in order of submission, and returns its id.
     pub fn add_query(&mut self, query: Query) -> String {
-        let (id, history) = (Uuid::new_v4(), &mut self.history);
+        let id = Uuid::new_v4();
+        let history = &mut self.history;
         let place = (query.submitted.timestamp_millis(), history.queries.len());
         let listing = history.workgroups.entry(query.workgroup.to_string());
         listing.or_default().ids.insert(place, id);
@@ -219,7 +237,9 @@ impl Lake {
 
     /// A query, as `GetQueryExecution` gives it.
     pub fn query(&self, id: &str) -> Option<Value> {
-        Some(self.history.query(id)?.execution(id))
+        let query = self.history.query(id)?;
+        let workgroup = self.history.workgroups.get(&*query.workgroup)?;
+        Some(query.execution(id, workgroup.setup))
     }
 
     /// The ids of all queries, by workgroup and then oldest first.

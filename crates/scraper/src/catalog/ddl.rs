@@ -12,8 +12,8 @@ use super::entry::Format;
 use super::secrets::masked;
 use crate::S3Url;
 
-/// Starts of parameters that engines keep for themselves. They would change the DDL with every load.
-const BOOKKEEPING: [&str; 25] = [
+/// Prefixes of the parameters that engines keep for themselves. They are left out, as they would change the DDL with every load.
+const ENGINE_PARAMETERS: [&str; 25] = [
     "EXTERNAL",
     "comment",
     "numRows",
@@ -117,11 +117,15 @@ fn hive(f: &mut Formatter<'_>, entry: &Entry, layout: &Layout) -> fmt::Result {
         clause(f, "OUTPUTFORMAT", Some(output))?;
     }
     location(f, entry, layout)?;
-    let is_users = |key: &str| !BOOKKEEPING.iter().any(|start| key.starts_with(start));
+    let is_set_by_user = |key: &str| {
+        !ENGINE_PARAMETERS
+            .iter()
+            .any(|prefix| key.starts_with(prefix))
+    };
     properties(
         f,
         "TBLPROPERTIES",
-        entry.parameters().filter(|(key, _)| is_users(key)),
+        entry.parameters().filter(|(key, _)| is_set_by_user(key)),
     )
 }
 
@@ -142,7 +146,7 @@ fn iceberg(f: &mut Formatter<'_>, entry: &Entry, layout: &Layout) -> fmt::Result
     location(f, entry, layout)?;
     let known = ICEBERG_PROPERTIES
         .iter()
-        .filter_map(|(theirs, ours)| Some((*ours, layout.properties.get(*theirs)?.as_str())));
+        .filter_map(|(iceberg, athena)| Some((*athena, layout.properties.get(*iceberg)?.as_str())));
     properties(f, "TBLPROPERTIES", known.chain([("table_type", "ICEBERG")]))
 }
 

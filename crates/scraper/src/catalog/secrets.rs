@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex_lite::{Captures, Regex};
 
 const MASK: &str = "***";
-/// Anywhere in a key, once its punctuation is gone.
+/// These mark a secret anywhere in a key, once its punctuation is removed.
 const SECRET_PARTS: [&str; 15] = [
     "password",
     "passwd",
@@ -24,9 +24,9 @@ const SECRET_PARTS: [&str; 15] = [
     "authorization",
     "jaas",
 ];
-/// As whole words, since they are also parts of harmless ones.
+/// These mark a secret only as whole words, since they are also parts of harmless ones.
 const SECRET_WORDS: [&str; 5] = ["key", "pass", "pw", "auth", "creds"];
-/// What makes a `key` one of a table, and not of a lock.
+/// After one of these words, `key` means a column and not a credential.
 const KINDS_OF_TABLE_KEY: [&str; 9] = [
     "primary",
     "foreign",
@@ -39,12 +39,40 @@ const KINDS_OF_TABLE_KEY: [&str; 9] = [
     "size",
 ];
 
+/// The rest of a key that starts with one of these is a column's name, which says nothing of the value.
+const PER_COLUMN_PREFIXES: [&str; 13] = [
+    "projection.",
+    "mapping.",
+    "column.xpath.",
+    "ion.",
+    "parquet.bloom.filter.",
+    "parquet.enable.dictionary#",
+    "parquet.column.statistics.enabled#",
+    "write.metadata.metrics.column.",
+    "write.parquet.bloom-filter-enabled.column.",
+    "write.parquet.bloom-filter-fpp.column.",
+    "write.parquet.bloom-filter-ndv.column.",
+    "write.parquet.stats-enabled.column.",
+    "write.parquet.dict-encoding-enabled.column.",
+];
+
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is a constant")
 }
 
 /// The value of the property `key`, as it may be sent.
 pub(super) fn masked<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
+    if is_secret_key(key) || embeds_secret(value) {
+        MASK.into()
+    } else {
+        value.into()
+    }
+}
+
+/// Whether a value holds a URL with a login, a known kind of token, or a pair such as `password=…`.
+fn embeds_secret(value: &str) -> bool {
+    // A folder of a projection's template, such as `token=${token}/`, names a column.
+    static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| regex(r"=\$\{\w+\}(/|$)"));
     static EMBEDDED: LazyLock<Regex> = LazyLock::new(|| {
         regex(concat!(
             r"(?i)://[^/\s]+@|://[^/\s]*:[^\s]*@|\b(bearer|basic) \S{8}|:[^\s/:@]+/[^\s@]+@|-----BEGIN|\b(?-i:AKIA|ASIA)[A-Z0-9]{16}\b",
@@ -54,29 +82,44 @@ pub(super) fn masked<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
     // Most values are plain paths, which the slow search can pass over.
     let may_embed = value.contains(['@', '=', '"', '\'', ' ', 'A'])
         || value.matches(':').count() > value.matches("://").count();
-    let is_secret = is_secret_key(key) || may_embed && EMBEDDED.is_match(value);
-    if is_secret { MASK.into() } else { value.into() }
+    may_embed && EMBEDDED.is_match(&PLACEHOLDER.replace_all(value, "/"))
 }
 
 fn is_secret_key(key: &str) -> bool {
+    let lower_case = key.to_ascii_lowercase();
+    if PER_COLUMN_PREFIXES
+        .iter()
+        .any(|prefix| lower_case.starts_with(prefix))
+    {
+        return false;
+    }
+    let spaced = split_into_words(key);
+    let words: Vec<_> = spaced.split_whitespace().collect();
+    let letters = words.concat();
+    let is_secret_word = |(previous, word): (&&str, &&str)| {
+        SECRET_WORDS.contains(word) && !(*word == "key" && KINDS_OF_TABLE_KEY.contains(previous))
+    };
+    let previous_words = [""].iter().chain(&words);
+    SECRET_PARTS.iter().any(|part| letters.contains(part))
+        || previous_words.zip(&words).any(is_secret_word)
+}
+
+/// `fs.accessKey` as `fs access key`.
+fn split_into_words(key: &str) -> String {
     let mut spaced = String::new();
-    for (before, c) in " ".chars().chain(key.chars()).zip(key.chars()) {
-        spaced.extend((before.is_lowercase() && c.is_uppercase()).then_some(' '));
+    let mut previous = ' ';
+    for c in key.chars() {
+        if previous.is_lowercase() && c.is_uppercase() {
+            spaced.push(' ');
+        }
         spaced.push(if c.is_ascii_alphabetic() {
             c.to_ascii_lowercase()
         } else {
             ' '
         });
+        previous = c;
     }
-    let words: Vec<_> = spaced.split_whitespace().collect();
-    let letters = words.concat();
-    let is_secret_word = |(before, word): (&&str, &&str)| {
-        SECRET_WORDS.contains(word) && !(*word == "key" && KINDS_OF_TABLE_KEY.contains(before))
-    };
-    // The rest of a projection's key is a column's name.
-    words.first() != Some(&"projection")
-        && (SECRET_PARTS.iter().any(|part| letters.contains(part))
-            || [""].iter().chain(&words).zip(&words).any(is_secret_word))
+    spaced
 }
 
 /// Masks the properties and the location in DDL that Athena printed.
@@ -85,12 +128,8 @@ pub(super) fn masked_ddl(ddl: &str) -> String {
         regex(r"(?s)('(?:[^'\\\n]|\\.)*'\s*=|\bLOCATION)(\s*)'((?:[^'\\]|\\.|'')*)'")
     });
     let mask = |found: &Captures<'_>| {
-        format!(
-            "{}{}'{}'",
-            &found[1],
-            &found[2],
-            masked(&found[1], &found[3])
-        )
+        let key = found[1].trim_start_matches('\'');
+        format!("{}{}'{}'", &found[1], &found[2], masked(key, &found[3]))
     };
     PROPERTY.replace_all(ddl, mask).into_owned()
 }
@@ -121,6 +160,33 @@ mod tests {
         );
         for harmless in ["sizeKey", "primary_key", "author", "projection.token.type"] {
             assert_eq!(masked(harmless, "9"), "9", "{harmless}");
+        }
+    }
+
+    #[test]
+    fn a_columns_name_does_not_make_a_property_secret() {
+        for (key, value) in [
+            ("mapping.order_key", "OrderKey"),
+            ("Mapping.access_token", "accessToken"),
+            ("column.xpath.api_key", "/row/key/text()"),
+            ("ion.token.path_extractor", "(auth id)"),
+            ("write.metadata.metrics.column.password_hash", "none"),
+            (
+                "storage.location.template",
+                "s3://lake/token=${token}/api_key=${api_key}",
+            ),
+        ] {
+            assert_eq!(masked(key, value), value);
+            let ddl = format!("WITH SERDEPROPERTIES (\n  '{key}'='{value}')");
+            assert_eq!(masked_ddl(&ddl), ddl);
+        }
+        for (key, value) in [
+            ("mapping.source", "https://app:x@host/"),
+            ("mapping_service_token", "x"),
+            ("projection_secret", "x"),
+            ("url", "db?token=${a}/&password=x"),
+        ] {
+            assert_eq!(masked(key, value), MASK, "{key}");
         }
     }
 

@@ -1,16 +1,23 @@
 //! Runs read-only SQL on Athena, and stops whatever it no longer waits for.
 
+mod failure;
+mod metric;
 mod monitors;
+mod request;
 mod results;
 mod runner;
 mod running;
 mod settings;
+mod statement;
 mod value;
+mod workgroup;
 
 pub use results::{Outcome, ResultColumn, Results};
-pub use runner::Statement;
 pub use settings::{Encryption, QuerySettings};
+pub use statement::Statement;
 pub use value::Value;
+pub(crate) use workgroup::LastRefusal;
+pub use workgroup::WorkgroupResults;
 
 use crate::Scraper;
 

@@ -1,13 +1,22 @@
 //! The kinds of answer that monitors need: a query's shape, its segments, and its numbers.
 
-use athena_agent_model::{MetricRow, MetricValue, Segment};
+use athena_agent_model::{MetricRow, Segment};
 
+use super::metric::{metric, whole_number};
 use super::{Outcome, ResultColumn, Statement, Value};
 use crate::{Error, ErrorKind, Scraper};
 
 /// More than this cannot fit in a reply to the backend.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_RESULT_BYTES: usize = 8 << 20;
+/// What each cell counts towards that limit, beside its text.
 const BYTES_PER_CELL: usize = 8;
+
+/// The rows of a monitor's query, up to its limit.
+struct Rows {
+    columns: Vec<ResultColumn>,
+    rows: Vec<Vec<Value>>,
+    outcome: Outcome,
+}
 
 impl Scraper {
     /// The names and types of a query's columns. No data is scanned.
@@ -21,13 +30,17 @@ impl Scraper {
         Ok((results.columns, results.outcome))
     }
 
-    /// The rows of a query with the columns `segment` and, maybe, `count`.
+    /// The rows of a query with the columns `segment` and, maybe, `num_rows` or `count`.
     pub async fn segments(
         &self,
         statement: &Statement,
         limit: Option<usize>,
     ) -> Result<(Vec<Segment>, Outcome), Error> {
-        let (columns, rows, outcome) = self.fresh_rows(statement, limit).await?;
+        let Rows {
+            columns,
+            rows,
+            outcome,
+        } = self.fresh_rows(statement, limit).await?;
         let position = |name: &str| {
             columns
                 .iter()
@@ -40,13 +53,10 @@ impl Scraper {
                 "it has no column `segment`: name one so",
             ));
         };
-        let count = position("count");
+        let count = position("num_rows").or_else(|| position("count"));
         let segment = |row: Vec<Value>| Segment {
             name: label(&row[name]).unwrap_or_default(),
-            count: count.and_then(|count| match metric(&row[count]) {
-                MetricValue::Integer(count) => Some(count),
-                _ => None,
-            }),
+            count: count.and_then(|count| whole_number(&row[count])),
         };
         Ok((rows.into_iter().map(segment).collect(), outcome))
     }
@@ -57,7 +67,11 @@ impl Scraper {
         statement: &Statement,
         limit: Option<usize>,
     ) -> Result<(Vec<MetricRow>, Outcome), Error> {
-        let (columns, rows, outcome) = self.fresh_rows(statement, limit).await?;
+        let Rows {
+            columns,
+            rows,
+            outcome,
+        } = self.fresh_rows(statement, limit).await?;
         let convert = |cells: Vec<Value>| {
             let mut row = MetricRow {
                 segment: None,
@@ -75,16 +89,14 @@ impl Scraper {
         Ok((rows.into_iter().map(convert).collect(), outcome))
     }
 
-    /// A reused result is blind to new data, which is what a monitor looks for.
-    async fn fresh_rows(
-        &self,
-        statement: &Statement,
-        limit: Option<usize>,
-    ) -> Result<(Vec<ResultColumn>, Vec<Vec<Value>>, Outcome), Error> {
+    /// Never reuses an earlier result, because a monitor looks for new data.
+    async fn fresh_rows(&self, statement: &Statement, limit: Option<usize>) -> Result<Rows, Error> {
         let mut statement = statement.clone();
         statement.may_reuse = false;
         let mut results = self.run(&statement).await?;
-        let (limit, mut rows, mut bytes) = (limit.unwrap_or(usize::MAX), Vec::new(), 0);
+        let limit = limit.unwrap_or(usize::MAX);
+        let mut rows = Vec::new();
+        let mut bytes = 0;
         while rows.len() < limit
             && let Some(mut page) = results.next_page().await?
         {
@@ -94,7 +106,7 @@ impl Scraper {
                 .flatten()
                 .map(|cell| BYTES_PER_CELL + cell.text().map_or(0, str::len))
                 .sum::<usize>();
-            if bytes > MOST_BYTES {
+            if bytes > MAX_RESULT_BYTES {
                 let cause =
                     "its result is too large for one message: aggregate further, or set a limit";
                 return Err(Error::new(
@@ -105,35 +117,14 @@ impl Scraper {
             }
             rows.extend(page);
         }
-        Ok((results.columns, rows, results.outcome))
+        Ok(Rows {
+            columns: results.columns,
+            rows,
+            outcome: results.outcome,
+        })
     }
 }
 
 fn label(cell: &Value) -> Option<String> {
     (*cell != Value::Null).then(|| cell.to_string())
-}
-
-fn metric(cell: &Value) -> MetricValue {
-    match cell {
-        Value::Null => MetricValue::Null,
-        Value::Boolean(value) => MetricValue::Integer(i64::from(*value)),
-        Value::Integer(value) => MetricValue::Integer(*value),
-        Value::Double(value) => MetricValue::Double(*value),
-        Value::Decimal(digits)
-            if digits
-                .trim_start_matches('-')
-                .bytes()
-                .all(|byte| byte.is_ascii_digit()) =>
-        {
-            digits.parse().map_or_else(
-                |_| MetricValue::BigInteger(digits.clone()),
-                MetricValue::Integer,
-            )
-        }
-        Value::Decimal(digits) => digits
-            .parse()
-            .map_or(MetricValue::Other, MetricValue::Double),
-        Value::Time(at, _) => MetricValue::Time(*at),
-        Value::Binary(_) | Value::Text(_) => MetricValue::Other,
-    }
 }

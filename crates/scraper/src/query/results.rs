@@ -16,7 +16,7 @@ pub struct Outcome {
     pub status: Option<QueryStatus>,
     /// The bytes that it read.
     pub scanned_bytes: u64,
-    /// Its price, or `None` on reserved capacity.
+    /// Its price, or `None` where it is billed by DPU.
     pub cost_usd: Option<f64>,
     /// Whether an earlier result was returned.
     pub is_reused: bool,
@@ -54,6 +54,7 @@ pub struct Results {
     _file: ResultFile,
 }
 
+/// Deletes a result file when it is dropped.
 struct ResultFile {
     scraper: Scraper,
     to_delete: Option<S3Url>,
@@ -87,7 +88,9 @@ impl Results {
             .as_ref()
             .and_then(ResultSet::result_set_metadata)
             .map(|set| set.column_info());
-        let columns: Vec<_> = (described.unwrap_or_default().iter())
+        let columns: Vec<_> = described
+            .unwrap_or_default()
+            .iter()
             .map(|column| ResultColumn {
                 name: column.name.clone(),
                 athena_type: column.r#type.to_lowercase(),
@@ -133,7 +136,8 @@ impl Results {
 fn pages(scraper: Scraper, id: String) -> BoxStream<'static, Result<Option<ResultSet>, Error>> {
     let object = format!("query {id}");
     let fetch = move |token: Option<String>| {
-        let (scraper, id) = (scraper.clone(), id.clone());
+        let scraper = scraper.clone();
+        let id = id.clone();
         async move {
             let size = scraper.settings().query.fetch_size.into();
             let request = scraper
@@ -186,11 +190,10 @@ fn rows(page: Option<ResultSet>, columns: &[ResultColumn], skip: usize) -> Vec<V
 
 impl Drop for ResultFile {
     fn drop(&mut self) {
-        let Some((file, runtime)) = self
-            .to_delete
-            .take()
-            .zip(tokio::runtime::Handle::try_current().ok())
-        else {
+        let Some(file) = self.to_delete.take() else {
+            return;
+        };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
             return;
         };
         let s3 = self.scraper.0.s3.clone();

@@ -8,8 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::Outcome;
 use crate::{Execution, Scraper};
 
-/// How long a stop may take.
-const GRACE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) type Observer = Arc<dyn Fn(&Outcome) + Send + Sync>;
 
@@ -17,10 +16,11 @@ pub(super) type Observer = Arc<dyn Fn(&Outcome) + Send + Sync>;
 pub(super) struct Running {
     pub id: String,
     /// `None` once the query needs no stopping.
-    account: Option<Account>,
+    accounting: Option<Accounting>,
 }
 
-struct Account {
+/// What a query holds until its cost is recorded.
+struct Accounting {
     scraper: Scraper,
     observer: Option<Observer>,
     _slot: Option<OwnedSemaphorePermit>,
@@ -33,37 +33,40 @@ impl Running {
         observer: Option<Observer>,
         slot: Option<OwnedSemaphorePermit>,
     ) -> Self {
-        let account = Some(Account {
+        let accounting = Some(Accounting {
             scraper,
             observer,
             _slot: slot,
         });
-        Self { id, account }
+        Self { id, accounting }
     }
 
     /// It has ended by itself.
     pub fn finish(mut self, query: &Execution) {
-        if let Some(account) = self.account.take() {
-            account.settle(query);
+        if let Some(accounting) = self.accounting.take() {
+            accounting.record(query);
         }
     }
 
     /// Leaves it running, and gives its id.
     pub fn detach(mut self) -> String {
-        self.account = None;
+        self.accounting = None;
         std::mem::take(&mut self.id)
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let runtime = tokio::runtime::Handle::try_current().ok();
-        let Some((account, runtime)) = self.account.take().zip(runtime) else {
+        let Some(accounting) = self.accounting.take() else {
             return;
         };
-        let (cleanup, id) = (account.scraper.0.shared.cleanup.clone(), self.id.clone());
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
+        let cleanup = accounting.scraper.0.shared.cleanup.clone();
+        let id = self.id.clone();
         let stop = async move {
-            if tokio::time::timeout(GRACE, account.stop(&id))
+            if tokio::time::timeout(STOP_TIMEOUT, accounting.stop(&id))
                 .await
                 .is_err()
             {
@@ -74,19 +77,19 @@ impl Drop for Running {
     }
 }
 
-impl Account {
+impl Accounting {
     async fn stop(self, id: &str) {
         if let Err(error) = self.scraper.stop(id).await {
             tracing::warn!("a query may still be running: {error}");
         }
         // Athena bills a stopped query for what it has read.
         match self.scraper.execution(id).await {
-            Ok(query) => self.settle(&query),
+            Ok(query) => self.record(&query),
             Err(error) => tracing::warn!("the cost of a stopped query is unknown: {error}"),
         }
     }
 
-    fn settle(self, query: &Execution) {
+    fn record(self, query: &Execution) {
         let outcome = Outcome::of(query, &self.scraper.settings().prices);
         let meter = &self.scraper.0.shared.meter;
         meter.queried(outcome.cost_usd.unwrap_or_default());

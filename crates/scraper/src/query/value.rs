@@ -40,7 +40,7 @@ impl Value {
             }
             "float" | "real" | "double" => text.parse().ok().map(Self::Double),
             "decimal" => Some(Self::Decimal(text.clone())),
-            "date" | "timestamp" => moment(&text).map(|at| Self::Time(at, text.clone())),
+            "date" | "timestamp" => parse_time(&text).map(|at| Self::Time(at, text.clone())),
             "varbinary" => hex::decode(text.split_whitespace().collect::<String>())
                 .ok()
                 .map(Self::Binary),
@@ -98,7 +98,7 @@ impl fmt::Display for Value {
 
 /// `2026-01-02`, then maybe `03:04:05.678`, then maybe a zone's name or offset.
 /// `None` in the hour that a zone repeats, where the text fits two moments.
-fn moment(text: &str) -> Option<Time> {
+fn parse_time(text: &str) -> Option<Time> {
     let mut parts = text.split(' ');
     let day: NaiveDate = parts.next()?.parse().ok()?;
     let time = parts.next().map_or(Ok(NaiveTime::MIN), str::parse).ok()?;

@@ -1,67 +1,72 @@
-//! What it takes to run SQL.
+//! What it takes to run SQL. Athena acts with the caller's permissions, so this goes beyond the agent's own calls.
 
-use athena_agent_scraper::Operation::*;
-use athena_agent_scraper::{Encryption, S3Url};
+use athena_agent_scraper::{Encryption, Operation, QuerySettings, S3Url};
 
-use super::{Policy, actions};
+use super::arns::{Arns, escaped};
+use super::{Policy, actions, any_resource};
 
-impl Policy<'_> {
-    /// Athena acts with the caller's own permissions, so these go beyond the agent's calls.
-    pub(super) fn queries(&mut self, reads_data: bool) {
-        let query = self.settings.query.clone();
-        let running = actions([
-            StartQueryExecution,
-            GetQueryExecution,
-            GetQueryResults,
-            StopQueryExecution,
-            GetWorkGroup,
-        ]);
+const RESULT_WRITES: [&str; 5] = [
+    "s3:GetBucketLocation",
+    "s3:ListBucket",
+    "s3:GetObject",
+    "s3:PutObject",
+    "s3:AbortMultipartUpload",
+];
+
+impl Policy {
+    pub(super) fn allow_queries(&mut self, arns: &Arns, query: &QuerySettings, reads_data: bool) {
         self.allow(
             "RunQueries",
-            running,
-            [self.in_athena("workgroup", &query.workgroup)],
+            actions([
+                Operation::StartQueryExecution,
+                Operation::GetQueryExecution,
+                Operation::GetQueryResults,
+                Operation::StopQueryExecution,
+                Operation::GetWorkGroup,
+            ]),
+            [arns.athena("workgroup", &query.workgroup)],
+        );
+        // Athena looks up `default` and the query's own database, whichever tables the query reads.
+        let database = format!("database/{}", escaped(&query.database.to_lowercase()));
+        self.allow(
+            "FindTheDefaultDatabase",
+            ["glue:GetDatabase"],
+            ["catalog", "database/default", &database].map(|resource| arns.glue(resource)),
         );
         if reads_data {
             self.allow(
                 "QueryTableData",
                 ["s3:GetObject", "s3:GetBucketLocation"],
-                self.in_buckets(&["", "*"]),
+                [arns.data_buckets(), arns.data_objects(&["*"])].concat(),
             );
             self.allow(
                 "QueryGovernedTables",
                 ["lakeformation:GetDataAccess"],
-                ["*".to_owned()],
+                any_resource(),
             );
         }
-        if let Some(folder) = query
-            .output_location
-            .as_deref()
-            .and_then(S3Url::parse)
-            .map(S3Url::into_folder)
-        {
-            let writes = [
-                "s3:GetBucketLocation",
-                "s3:ListBucket",
-                "s3:GetObject",
-                "s3:PutObject",
-                "s3:AbortMultipartUpload",
-            ];
-            let deletes = (!query.keep_results).then_some(DeleteObject.action());
+        self.allow_results(arns, query);
+    }
+
+    fn allow_results(&mut self, arns: &Arns, query: &QuerySettings) {
+        if let Some(location) = query.output_location.as_deref().and_then(S3Url::parse) {
+            let folder = location.into_folder();
+            let delete = (!query.keep_results).then_some(Operation::DeleteObject.action());
             self.allow(
                 "WriteResults",
-                writes.into_iter().chain(deletes),
-                [self.s3(&folder.bucket), self.s3_object(&folder, "*")],
+                RESULT_WRITES.into_iter().chain(delete),
+                [arns.s3(&folder.bucket), arns.s3_object(&folder) + "*"],
             );
         } else {
             tracing::warn!(
                 "unless the workgroup has managed results, set `query.output_location` to its location, so that the policy covers it"
             );
         }
-        if let Some(Encryption::SseKms(key) | Encryption::CseKms(key)) = query.encryption {
+        if let Some(Encryption::SseKms(key) | Encryption::CseKms(key)) = &query.encryption {
             let key = if key.starts_with("arn:") {
-                key
+                key.clone()
             } else {
-                self.arn("kms", &format!("key/{key}"))
+                arns.regional("kms", &format!("key/{key}"))
             };
             self.allow(
                 "EncryptResults",
