@@ -7,7 +7,6 @@ FROM ${BUILDER_IMAGE} AS build
 ENV CARGO_HOME=/root/.cargo
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
-COPY .cargo .cargo
 COPY proto proto
 COPY crates crates
 # Reported to the backend, such as 2026-01-31T12:00:00Z.
@@ -17,8 +16,8 @@ ARG BUILD_TIME
 RUN --mount=type=cache,target=/root/.cargo/registry \
     --mount=type=cache,target=/src/target,sharing=locked \
     find build.rs proto crates -type f -exec touch {} + \
- && cargo build --release --locked --no-default-features \
- && install -D target/release/athena-agent /out/bin/athena-agent \
+ && cargo build --profile dist --locked --no-default-features \
+ && install -D target/dist/athena-agent /out/bin/athena-agent \
  && install -d -m 0700 /out/lib/athena-agent
 # What an empty base lacks: the binary's libraries, root certificates, a user, and a package list for scanners.
 ARG RUNTIME_IMAGE

@@ -22,15 +22,15 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: BUILD_TIME=$(date -u +%FT%TZ) cargo build --release --locked
+      - run: BUILD_TIME=$(date -u +%FT%TZ) cargo build --profile dist --locked
       - name: Check that the tag is the version
-        run: test "$(target/release/athena-agent --version)" = "athena-agent ${GITHUB_REF_NAME#v}"
-      - run: target/release/athena-agent demo
+        run: test "$(target/dist/athena-agent --version)" = "athena-agent ${GITHUB_REF_NAME#v}"
+      - run: target/dist/athena-agent demo
       - name: Pack
         run: |
           mkdir dist
-          tar -czf "dist/athena-agent-${GITHUB_REF_NAME#v}-linux-$(uname -m).tar.gz" LICENSE -C target/release athena-agent
-          deploy/debian/build target/release/athena-agent dist
+          tar -czf "dist/athena-agent-${GITHUB_REF_NAME#v}-linux-$(uname -m).tar.gz" LICENSE -C target/dist athena-agent
+          deploy/debian/build target/dist/athena-agent dist
       - uses: actions/upload-artifact@v4
         with:
           name: binary-${{ matrix.runner }}
