@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use apache_avro::{Reader, Writer};
-use athena_agent_formats::{delta, iceberg};
+use athena_agent_formats::iceberg;
 use athena_agent_fuzz::lake::Lake;
 use athena_agent_model::DataType;
 use base64::prelude::*;
@@ -26,7 +26,8 @@ fn main() {
         save(target, statements());
     }
 
-    let (mut icebergs, mut deltas) = (BTreeSet::new(), BTreeSet::new());
+    let mut icebergs = BTreeSet::new();
+    let mut deltas = BTreeSet::new();
     let fixtures = read_json("formats/tests/fixtures/tables.json");
     for (objects, locations) in [
         (&fixtures["objects"], strings(&fixtures, "location")),
@@ -69,7 +70,7 @@ fn statements() -> BTreeSet<String> {
 
 /// The metadata file alone, and the manifests under a tiny one, so that mutations land in them.
 fn iceberg_seeds(mut lake: Lake, location: &str) -> Option<Vec<Vec<u8>>> {
-    iceberg::Table::read(&lake, location).ok()?;
+    iceberg::Table::read(&lake, location, None).ok()?;
     let mut seeds = vec![take_opened(&lake).pack(location)];
     let metadata = serde_json::from_slice(&lake.files[location]).unwrap_or_default();
     for list in strings(&metadata, "manifest-list")
@@ -84,9 +85,9 @@ fn iceberg_seeds(mut lake: Lake, location: &str) -> Option<Vec<Vec<u8>>> {
             "snapshots": [{"snapshot-id": 1, "timestamp-ms": 1, "manifest-list": list}],
         });
         lake.files.insert("tiny".into(), tiny.to_string().into());
-        iceberg::Table::read(&lake, "tiny")
+        iceberg::Table::read(&lake, "tiny", None)
             .unwrap()
-            .metrics(&lake)
+            .measure(&lake)
             .unwrap();
         let mut opened = take_opened(&lake);
         for body in opened.files.values_mut() {
@@ -101,7 +102,7 @@ fn iceberg_seeds(mut lake: Lake, location: &str) -> Option<Vec<Vec<u8>>> {
 
 /// The files that are read, and each checkpoint alone.
 fn delta_seeds(lake: &Lake, location: &str) -> Option<Vec<Vec<u8>>> {
-    let table = delta::Table::read(lake, location, None);
+    let table = lake.read_delta(&Default::default(), location, None);
     let mut log = take_opened(lake);
     table.ok()?;
     let whole = log.pack(location);
@@ -111,7 +112,8 @@ fn delta_seeds(lake: &Lake, location: &str) -> Option<Vec<Vec<u8>>> {
 
 /// The files that were opened since this was last asked.
 fn take_opened(lake: &Lake) -> Lake {
-    let (opened, mut kept) = (lake.opened.take(), lake.clone());
+    let opened = lake.opened.take();
+    let mut kept = lake.clone();
     kept.files.retain(|url, _| opened.contains(url));
     kept
 }

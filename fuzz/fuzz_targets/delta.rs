@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use athena_agent_formats::delta::Table;
 use athena_agent_fuzz::lake::{Lake, allow_decoder_panics};
+use athena_agent_model::MemoryReaderState;
 
 libfuzzer_sys::fuzz_target!(init: allow_decoder_panics(), |input: &[u8]| {
     read(input);
@@ -11,12 +11,13 @@ libfuzzer_sys::fuzz_target!(init: allow_decoder_panics(), |input: &[u8]| {
 
 fn read(input: &[u8]) {
     let (location, lake) = Lake::unpack(input);
-    let Ok(table) = Table::read(&lake, &location, None) else {
+    let state = MemoryReaderState::default();
+    let Ok(table) = lake.read_delta(&state, &location, None) else {
         return;
     };
 
     lake.opened.take();
-    let unchanged = Table::read(&lake, &location, Some(table.clone()));
+    let unchanged = lake.read_delta(&state, &location, Some(&table));
     assert_eq!(unchanged.unwrap(), table);
     assert!(lake.opened.take().is_empty());
 
@@ -24,10 +25,10 @@ fn read(input: &[u8]) {
     let mut earlier = lake.clone();
     earlier.files.pop_last();
     if !lake.files.keys().any(|url| url.contains(".checkpoint."))
-        && let Ok(previous) = Table::read(&earlier, &location, None)
+        && let Ok(previous) = earlier.read_delta(&state, &location, None)
     {
         assert_eq!(
-            Table::read(&lake, &location, Some(previous)).unwrap(),
+            lake.read_delta(&state, &location, Some(&previous)).unwrap(),
             table
         );
     }

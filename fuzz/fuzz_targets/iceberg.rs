@@ -1,7 +1,8 @@
-//! Any files read as an Iceberg table or are refused, with no more calls than promised.
+//! Any files read as an Iceberg table or are refused, and each absent number has a reason.
 
 #![no_main]
 
+use athena_agent_formats::Numbers;
 use athena_agent_formats::iceberg::Table;
 use athena_agent_fuzz::lake::{Lake, allow_decoder_panics};
 
@@ -11,15 +12,18 @@ libfuzzer_sys::fuzz_target!(init: allow_decoder_panics(), |input: &[u8]| {
 
 fn read(input: &[u8]) {
     let (location, lake) = Lake::unpack(input);
-    let table = Table::read(&lake, &location);
-    assert_eq!(lake.opened.take(), [location]);
+    let table = Table::read(&lake, &location, None);
+    assert_eq!(lake.opened.take(), [&*location]);
     let Ok(table) = table else { return };
+    let Ok(numbers) = table.measure(&lake) else {
+        return;
+    };
 
-    let (summary, metrics) = (table.summary_metrics(), table.metrics(&lake));
-    if !table.needs_manifests() {
-        assert_eq!(metrics.unwrap(), summary);
-        assert!(lake.opened.take().is_empty());
-    } else if let Ok(metrics) = metrics {
-        assert_eq!(metrics.updated_at, summary.updated_at);
-    }
+    let Numbers {
+        metrics, absences, ..
+    } = numbers;
+    assert_ne!(metrics.row_count.is_some(), absences.row_count.is_some());
+    assert_ne!(metrics.size_bytes.is_some(), absences.size_bytes.is_some());
+    assert_ne!(metrics.updated_at.is_some(), absences.updated_at.is_some());
+    assert_eq!(Table::read(&lake, &location, Some(&table)).unwrap(), table);
 }

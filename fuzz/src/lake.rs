@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
 use std::panic;
 
-use athena_agent_formats::{Storage, StoredFile};
-use athena_agent_model::Time;
+use athena_agent_formats::delta::{self, Cache};
+use athena_agent_formats::{Allowance, Error, RangeReader, Storage, StoredFile};
+use athena_agent_model::{MemoryReaderState, TableName, Time};
 
 const SEPARATOR: &[u8] = b"\n#file ";
 
@@ -18,6 +19,7 @@ pub struct Lake {
     pub files: BTreeMap<String, Vec<u8>>,
     /// The URLs that were asked for, in order.
     pub opened: RefCell<Vec<String>>,
+    allowance: Allowance,
 }
 
 impl Lake {
@@ -41,6 +43,27 @@ impl Lake {
             (self.files.iter()).flat_map(|(url, body)| [SEPARATOR, url.as_bytes(), b"\n", body]);
         location.bytes().chain(files.flatten().copied()).collect()
     }
+
+    /// Reads the Delta table at `location`, with its files kept in `state`.
+    pub fn read_delta(
+        &self,
+        state: &MemoryReaderState,
+        location: &str,
+        previous: Option<&delta::Table>,
+    ) -> Result<delta::Table, Error> {
+        let table = &TableName::new("c", "d", "t");
+        delta::Table::read(
+            self,
+            Cache { state, table },
+            location,
+            previous,
+            Time::UNIX_EPOCH,
+        )
+    }
+
+    fn body(&self, url: &str) -> io::Result<&[u8]> {
+        Ok(self.files.get(url).ok_or(ErrorKind::NotFound)?)
+    }
 }
 
 /// Comparing the first byte alone spares most of libFuzzer's costly hook in `memcmp`.
@@ -51,8 +74,23 @@ fn is_separator(window: &[u8]) -> bool {
 impl Storage for Lake {
     fn open(&self, url: &str) -> io::Result<Box<dyn Read + '_>> {
         self.opened.borrow_mut().push(url.to_owned());
-        Ok(Box::new(
-            &self.files.get(url).ok_or(ErrorKind::NotFound)?[..],
+        Ok(Box::new(self.body(url)?))
+    }
+
+    fn open_ranges(&self, url: &str, _etag: Option<&str>) -> io::Result<RangeReader> {
+        self.opened.borrow_mut().push(url.to_owned());
+        let body = self.body(url)?.to_vec();
+        Ok(Box::new(move |range| {
+            Ok(body[range.start as usize..range.end as usize]
+                .to_vec()
+                .into())
+        }))
+    }
+
+    fn stat(&self, url: &str) -> io::Result<StoredFile> {
+        Ok(stored(
+            url.rsplit('/').next().unwrap_or(url),
+            self.body(url)?,
         ))
     }
 
@@ -61,17 +99,26 @@ impl Storage for Lake {
         folder: &str,
         after: &str,
     ) -> Box<dyn Iterator<Item = io::Result<StoredFile>> + 'a> {
-        let (folder, after) = (folder.to_owned(), after.to_owned());
+        let folder = folder.to_owned();
+        let after = after.to_owned();
         Box::new(self.files.iter().filter_map(move |(url, body)| {
             let name = url.strip_prefix(&folder)?;
-            (!name.contains('/') && *name > *after).then(|| {
-                Ok(StoredFile {
-                    name: name.to_owned(),
-                    size: body.len() as u64,
-                    modified: Time::UNIX_EPOCH,
-                })
-            })
+            (!name.contains('/') && *name > *after).then(|| Ok(stored(name, body)))
         }))
+    }
+
+    fn allowance(&self) -> &Allowance {
+        &self.allowance
+    }
+}
+
+/// No file changes within one input, so one ETag does for all.
+fn stored(name: &str, body: &[u8]) -> StoredFile {
+    StoredFile {
+        name: name.to_owned(),
+        size: body.len() as u64,
+        modified: Time::UNIX_EPOCH,
+        etag: Some("etag".into()),
     }
 }
 

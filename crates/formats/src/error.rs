@@ -24,14 +24,29 @@ pub enum Error {
         /// The limit, in words.
         limit: &'static str,
     },
+    /// The read passed its [`Allowance`](crate::Allowance). It may succeed with a larger one.
+    #[error(
+        "`{file}` takes more than the limit of {} MiB of memory; compact the table or leave it out of scope",
+        allowed >> 20
+    )]
+    NeedsMemory {
+        /// The file or folder.
+        file: String,
+        /// The bytes that the read was allowed.
+        allowed: usize,
+        /// The bytes that it needs at least.
+        needed: usize,
+    },
 }
 
-/// An [`Error`] that has yet to learn its file. Its text is static because the messages of the
-/// parsing libraries quote their input.
+/// An [`Error`] without the name of its file, which [`Fault::at`] adds. Its text is static because
+/// the messages of the parsing libraries quote their input.
 #[derive(Debug, Clone, Copy)]
 pub enum Fault {
     Malformed(&'static str),
     TooLarge(&'static str),
+    NeedsMemory { allowed: usize, needed: usize },
+    Cancelled,
 }
 
 impl Fault {
@@ -40,6 +55,12 @@ impl Fault {
         match self {
             Self::Malformed(problem) => Error::Malformed { file, problem },
             Self::TooLarge(limit) => Error::TooLarge { file, limit },
+            Self::NeedsMemory { allowed, needed } => Error::NeedsMemory {
+                file,
+                allowed,
+                needed,
+            },
+            Self::Cancelled => Error::Storage(io::Error::other("the read was cancelled")),
         }
     }
 }

@@ -1,24 +1,40 @@
-//! Facts from Iceberg and Delta metadata: columns, layout, row count, size and freshness.
+//! Reads the metadata of Iceberg, Delta and Hudi tables: columns, layout, row count, size and freshness.
 //!
-//! The readers are synchronous, reach files only through a [`Storage`], and open no data file.
-//! Each number is right or absent. A damaged or oversized file is an [`Error`] for its table alone.
+//! ```
+//! use athena_agent_formats::{Error, Storage, iceberg};
+//!
+//! fn row_count(storage: &dyn Storage, metadata_location: &str) -> Result<Option<u64>, Error> {
+//!     let table = iceberg::Table::read(storage, metadata_location, None)?;
+//!     Ok(table.measure(storage)?.metrics.row_count)
+//! }
+//! ```
+//!
+//! The readers are synchronous, reach files only through a [`Storage`], and stay within its
+//! [`Allowance`] of memory. Each number is right, or absent with a reason. A damaged or oversized
+//! file is an [`Error`] for its table alone.
 
 use std::collections::BTreeMap;
 
-use athena_agent_model::{Column, PartitionField, SortField};
+use athena_agent_model::{
+    Absences, Column, Metrics, PartitionField, Reason, SortField, StorageHealth,
+};
 use serde::{Deserialize, Serialize};
 
+mod allowance;
 pub mod delta;
 mod error;
 pub mod footer;
+pub mod hudi;
 pub mod iceberg;
+mod json;
 mod limits;
 mod schema;
 mod storage;
 
+pub use allowance::Allowance;
 pub use error::Error;
 pub use schema::spark_columns;
-pub use storage::{Storage, StoredFile};
+pub use storage::{RangeReader, Storage, StoredFile};
 
 /// A table's definition, as its own metadata gives it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,4 +53,43 @@ pub struct Layout {
     pub location: Option<String>,
     /// The table's properties, less the comment. They may hold secrets.
     pub properties: BTreeMap<String, String>,
+}
+
+/// A table's numbers, as its own metadata gives them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Numbers {
+    /// The numbers that are known.
+    pub metrics: Metrics,
+    /// The reason for each one that is not.
+    pub absences: Absences,
+    /// The state of the table's files.
+    pub health: StorageHealth,
+}
+
+impl Numbers {
+    /// Gives a reason to each absent number. `no_row_count` is the reason for the row count.
+    pub fn new(metrics: Metrics, health: StorageHealth, no_row_count: Reason) -> Self {
+        let no_time = match metrics.size_bytes {
+            Some(0) => Reason::NoData,
+            _ => Reason::HistoryExpired,
+        };
+        let absences = Absences {
+            row_count: Some(no_row_count),
+            size_bytes: None,
+            updated_at: Some(no_time),
+        };
+        Self {
+            metrics,
+            absences: absences.or(&metrics, Reason::UnreadableMetadata),
+            health,
+        }
+    }
+
+    /// No number at all, for one reason.
+    pub fn absent(reason: Reason) -> Self {
+        Self {
+            absences: Absences::default().or(&Metrics::default(), reason),
+            ..Self::default()
+        }
+    }
 }

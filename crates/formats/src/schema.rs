@@ -1,4 +1,4 @@
-//! Reads the JSON schemas of Iceberg and Spark, which differ only in their words.
+//! Reads the JSON schemas of Iceberg and Spark, which differ only in the names of keys and types.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,9 @@ use crate::limits;
 
 /// A field whose dotted name is longer cannot be a partition, sort or clustering key.
 const MAX_PATH_BYTES: usize = 1024;
+
+/// Parsed JSON takes up to about this many times the memory of its text.
+pub const JSON_EXPANSION: usize = 12;
 
 /// The columns in Glue's `spark.sql.sources.schema` parameter, typed as in a Hive table.
 pub fn spark_columns(json: &str) -> Result<Vec<Column>, Error> {
@@ -35,8 +38,8 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// Each column's type is parsed apart, so one that is odd or too deep is kept as text and costs
-    /// no other. serde_json's limit on nesting keeps types within the model's.
+    /// Each column's type is parsed apart, so one that is unknown or too deep is kept as text and
+    /// spoils no other. serde_json's limit on nesting is below that of [`DataType`].
     pub fn read(json: &str, dialect: Dialect) -> Result<Self, Fault> {
         #[derive(Deserialize)]
         struct Root<'a> {
@@ -45,7 +48,7 @@ impl Schema {
         }
 
         limits::DEFINITION.check(json.len())?;
-        let mut walk = Walk {
+        let mut reader = SchemaReader {
             dialect,
             names: BTreeMap::new(),
         };
@@ -56,34 +59,34 @@ impl Schema {
                 .into_iter()
                 .map(|(key, raw)| (key, serde_json::from_str(raw.get()).unwrap_or(Value::Null)))
                 .collect();
-            let place = walk
-                .enter(&field, &Place::default())
+            let path = reader
+                .record_path(&field, &FieldPath::default())
                 .ok_or(Fault::Malformed("a column has no name"))?;
-            let data_type = walk
-                .data_type(&field["type"], &place)
+            let data_type = reader
+                .data_type(&field["type"], &path)
                 .unwrap_or_else(|| DataType::Unparsed(type_text.to_owned()));
             let name = field["name"].as_str().unwrap_or_default();
-            columns.push(Column::new(name, data_type, walk.comment(&field)));
+            columns.push(Column::new(name, data_type, reader.comment(&field)));
         }
-        let names = walk.names;
+        let names = reader.names;
         Ok(Self { columns, names })
     }
 }
 
-/// Where a field sits: its dotted name, and the same in physical names.
+/// A field's dotted name, and the same in Delta's physical names.
 #[derive(Default)]
-struct Place {
+struct FieldPath {
     logical: String,
     physical: String,
 }
 
-struct Walk {
+struct SchemaReader {
     dialect: Dialect,
     names: BTreeMap<String, String>,
 }
 
-impl Walk {
-    fn enter(&mut self, field: &Value, parent: &Place) -> Option<Place> {
+impl SchemaReader {
+    fn record_path(&mut self, field: &Value, parent: &FieldPath) -> Option<FieldPath> {
         let dotted = |parent: &str, name: &str| match parent {
             "" => name.to_owned(),
             _ if parent.len() > MAX_PATH_BYTES => ".".repeat(MAX_PATH_BYTES + 1),
@@ -91,18 +94,18 @@ impl Walk {
         };
         let name = field["name"].as_str()?;
         let mapped = field["metadata"]["delta.columnMapping.physicalName"].as_str();
-        let place = Place {
+        let path = FieldPath {
             logical: dotted(&parent.logical, &name.to_lowercase()),
             physical: dotted(&parent.physical, mapped.unwrap_or(name)),
         };
         let key = match self.dialect {
             Dialect::Iceberg => field["id"].as_i64().map(|id| id.to_string()),
-            _ => mapped.map(|_| place.physical.clone()),
+            _ => mapped.map(|_| path.physical.clone()),
         };
-        if let Some(key) = key.filter(|_| place.logical.len() <= MAX_PATH_BYTES) {
-            self.names.insert(key, place.logical.clone());
+        if let Some(key) = key.filter(|_| path.logical.len() <= MAX_PATH_BYTES) {
+            self.names.insert(key, path.logical.clone());
         }
-        Some(place)
+        Some(path)
     }
 
     fn comment(&self, field: &Value) -> Option<String> {
@@ -113,12 +116,12 @@ impl Walk {
         text.filter(|text| !text.is_empty()).map(str::to_owned)
     }
 
-    fn data_type(&mut self, json: &Value, place: &Place) -> Option<DataType> {
+    fn data_type(&mut self, json: &Value, path: &FieldPath) -> Option<DataType> {
         if let Some(name) = json.as_str() {
             return Some(self.scalar(name));
         }
         let is_iceberg = self.dialect == Dialect::Iceberg;
-        let mut part = |key: &str| self.data_type(&json[key], place).map(Box::new);
+        let mut part = |key: &str| self.data_type(&json[key], path).map(Box::new);
         Some(match json["type"].as_str()? {
             "list" => DataType::Array(part("element")?),
             "array" => DataType::Array(part("elementType")?),
@@ -127,18 +130,18 @@ impl Walk {
             "udt" => *part("sqlType")?,
             "struct" => {
                 let fields = json["fields"].as_array()?.iter();
-                let fields = fields.map(|field| self.field(field, place));
+                let fields = fields.map(|field| self.field(field, path));
                 DataType::Row(fields.collect::<Option<_>>()?)
             }
             _ => return None,
         })
     }
 
-    fn field(&mut self, json: &Value, parent: &Place) -> Option<Field> {
-        let place = self.enter(json, parent)?;
+    fn field(&mut self, json: &Value, parent: &FieldPath) -> Option<Field> {
+        let path = self.record_path(json, parent)?;
         Some(Field {
             name: json["name"].as_str()?.to_lowercase(),
-            data_type: self.data_type(&json["type"], &place)?,
+            data_type: self.data_type(&json["type"], &path)?,
             comment: self.comment(json),
         })
     }

@@ -1,5 +1,8 @@
 //! The metrics cycle: numbers that equal the engine's or are absent, sent when they change.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use athena_agent_sandbox::{AwsFault, BackendFault, Lake};
 use chrono::{TimeDelta, Utc};
 use serde_json::json;
@@ -40,8 +43,21 @@ async fn only_changes_are_read_and_sent_whatever_their_time() {
         .append_delta("shop", "log", 10, 100, Utc::now());
     rig.once("metrics").await.exits(0);
     rig.once("metrics").await.exits(0);
-    assert_eq!((rig.metrics().len(), rig.aws.count("GetObject")), (0, 0));
+    // Each Delta log is asked for its next commit and its last.
+    let probes = rig.aws.count("GetObject");
+    let deltas = truth()
+        .values()
+        .filter(|table| table["format"] == "delta")
+        .count();
+    assert_eq!((rig.metrics().len(), probes), (0, 2 * (deltas as u64 + 1)));
 
+    let iceberg_reads = Arc::new(AtomicUsize::new(0));
+    let counter = iceberg_reads.clone();
+    rig.aws.on_call(move |call| {
+        let is_iceberg = call.request["Key"].as_str()?.contains("/metadata/");
+        counter.fetch_add(is_iceberg.into(), Ordering::Relaxed);
+        None
+    });
     let long_ago = Utc::now() - TimeDelta::days(3);
     rig.aws
         .lake()
@@ -62,7 +78,8 @@ async fn only_changes_are_read_and_sent_whatever_their_time() {
             ("shop.orders".to_owned(), 2155)
         ]
     );
-    assert_eq!(rig.aws.count("GetObject"), 2);
+    // The new metadata file, and its manifest list.
+    assert_eq!(iceberg_reads.load(Ordering::Relaxed), 2);
 }
 
 #[tokio::test]

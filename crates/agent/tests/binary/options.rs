@@ -10,7 +10,7 @@ use crate::rig::{Rig, short};
 use crate::sql_rig::{NULL, rows};
 
 const SNAPSHOT_COLUMNS: &str = "snapshot_id bigint, parent_id bigint, committed_at timestamp with time zone, \
-    operation varchar, counts_files boolean, records bigint, delete_files bigint, name varchar";
+    operation varchar, counts_files boolean, records bigint, delete_files bigint, name varchar, snapshots bigint";
 
 fn definitions(rig: &Rig) -> BTreeMap<String, String> {
     let received = rig.backend.received();
@@ -120,12 +120,15 @@ async fn a_failed_or_empty_answer_costs_one_object_until_the_next_cycle() {
 }
 
 /// Its one table is `my-db.events`. Athena says that its files hold 30 rows, and counts 25.
-async fn rig_with_snapshots(snapshots: &[[&str; 8]]) -> Rig {
+async fn rig_with_snapshots(snapshots: &[[&'static str; 8]]) -> Rig {
     let mut lake = Lake::empty();
     lake.append_iceberg("my-db", "events", 5, 100, Utc::now());
     let mut rig = Rig::new(lake).await;
     rig.connection()["athena"]["use_iceberg_metrics_scan"] = json!(true);
-    let snapshots = rows(SNAPSHOT_COLUMNS, snapshots);
+    let with_count =
+        |row: &[&'static str; 8]| std::array::from_fn(|at| *row.get(at).unwrap_or(&"2"));
+    let snapshots: Vec<[&str; 9]> = snapshots.iter().map(with_count).collect();
+    let snapshots = rows(SNAPSHOT_COLUMNS, &snapshots);
     rig.aws.answer_with(move |sql| match sql {
         _ if sql.contains("broken") => Answer::Fail("ICEBERG_MISSING_METADATA: gone".into()),
         _ if sql.contains("$snapshots") => snapshots.clone(),

@@ -5,37 +5,113 @@ use std::io::ErrorKind;
 
 use serde::Deserialize;
 
+use super::log::Log;
+use crate::allowance::Claim;
 use crate::storage::read_file;
-use crate::{Error, Storage, StoredFile, limits};
+use crate::{Error, StoredFile, json, limits};
 
-#[derive(Default)]
+/// A listing costs as much as twelve probes, and takes one round trip.
+const MAX_PROBED_COMMITS: usize = 6;
+/// The memory for one file, with its name and ETag.
+const FILE_BYTES: usize = 320;
+
 pub struct Listing {
     pub commits: BTreeMap<u64, StoredFile>,
     /// The parts of each checkpoint by their number, under its version and its count of parts.
     checkpoints: BTreeMap<(u64, u64), BTreeMap<u64, StoredFile>>,
+    memory: Claim,
 }
 
 impl Listing {
-    /// The log from `look_back` commits before its last checkpoint.
-    pub fn recent(storage: &dyn Storage, folder: &str, look_back: u64) -> Result<Self, Error> {
-        let hint = last_checkpoint(storage, folder)?;
-        let first = hint.unwrap_or(0).saturating_sub(look_back);
-        let listing = Self::since(storage, folder, first)?;
-        if first > 0 && listing.checkpoint().is_none() {
-            return Self::since(storage, folder, 0);
+    fn empty(log: &Log<'_>) -> Self {
+        Self {
+            commits: BTreeMap::new(),
+            checkpoints: BTreeMap::new(),
+            memory: log.storage.allowance().empty_claim(),
+        }
+    }
+
+    /// The log from `look_back` commits before its last checkpoint, or from `known` if that is earlier.
+    pub fn recent(log: &Log<'_>, look_back: u64, known: Option<u64>) -> Result<Self, Error> {
+        let first = last_checkpoint(log)?.unwrap_or(0).saturating_sub(look_back);
+        Self::with_checkpoint(log, first.min(known.unwrap_or(first)), u64::MAX)
+    }
+
+    /// The log as it was at `version`.
+    pub fn until(log: &Log<'_>, look_back: u64, version: u64) -> Result<Self, Error> {
+        Self::with_checkpoint(log, version.saturating_sub(look_back), version)
+    }
+
+    /// The log from `version` on.
+    pub fn since(log: &Log<'_>, version: u64) -> Result<Self, Error> {
+        Self::between(log, version, u64::MAX)
+    }
+
+    /// Starts at `first` if a checkpoint follows it, and otherwise at the start of the log.
+    fn with_checkpoint(log: &Log<'_>, first: u64, last: u64) -> Result<Self, Error> {
+        let listing = Self::between(log, first, last)?;
+        if first == 0 || listing.checkpoint().is_some() {
+            return Ok(listing);
+        }
+        drop(listing);
+        Self::between(log, 0, last)
+    }
+
+    fn between(log: &Log<'_>, first: u64, last: u64) -> Result<Self, Error> {
+        let mut listing = Self::empty(log);
+        for (index, file) in log
+            .storage
+            .list(&log.folder, &format!("{first:020}"))
+            .enumerate()
+        {
+            let file = file.map_err(Error::Storage)?;
+            if file.name.get(..20).and_then(|start| number(start, 20)) > Some(last) {
+                break;
+            }
+            let within = limits::LOG_FILES.check(index + 1);
+            let within = within.and_then(|()| listing.memory.grow(FILE_BYTES));
+            within.map_err(|fault| fault.at(&log.folder))?;
+            listing.add(file);
         }
         Ok(listing)
     }
 
-    /// The log from `version` on.
-    pub fn since(storage: &dyn Storage, folder: &str, version: u64) -> Result<Self, Error> {
-        let mut listing = Self::default();
-        for (index, file) in storage.list(folder, &format!("{version:020}")).enumerate() {
-            let within = limits::LOG_FILES.check(index + 1);
-            within.map_err(|fault| fault.at(folder))?;
-            listing.add(file.map_err(Error::Storage)?);
+    /// The commits from `version` on, found by asking for each by name. `None` where it takes a listing.
+    pub fn probe(
+        log: &Log<'_>,
+        version: u64,
+        last_file: &StoredFile,
+    ) -> Result<Option<Self>, Error> {
+        if last_file.name != commit_name(version) || last_file.etag.is_none() {
+            return Ok(None);
         }
-        Ok(listing)
+        let stat = |version| log.storage.stat(&log.url(&commit_name(version)));
+        let mut listing = Self::empty(log);
+        for next in (version + 1..).take(MAX_PROBED_COMMITS + 1) {
+            match stat(next) {
+                Ok(file) => drop(listing.commits.insert(next, file)),
+                // A log is cleaned from its start. So if the known commit is still there after this
+                // answer, the next one is yet to be written, and was not cleaned away.
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    return match stat(version) {
+                        Ok(file) if file.identity() == last_file.identity() => {
+                            listing.commits.insert(version, file);
+                            Ok(Some(listing))
+                        }
+                        Err(error) if error.kind() == ErrorKind::TimedOut => {
+                            Err(Error::Storage(error))
+                        }
+                        _ => Ok(None),
+                    };
+                }
+                Err(error) if error.kind() == ErrorKind::TimedOut => {
+                    return Err(Error::Storage(error));
+                }
+                // S3 denies a missing key to a caller who may list only some prefixes.
+                Err(_) => break,
+            }
+        }
+        Ok(None)
     }
 
     fn add(&mut self, file: StoredFile) -> Option<()> {
@@ -46,7 +122,7 @@ impl Listing {
                 self.commits.insert(version, file);
                 return Some(());
             }
-            // Left by a writer that died.
+            // A writer that crashed may leave an empty checkpoint.
             _ if file.size == 0 => return None,
             ["checkpoint", "parquet"] | ["checkpoint", _, "parquet" | "json"] => (1, 1),
             ["checkpoint", part, parts, "parquet"] => (number(part, 10)?, number(parts, 10)?),
@@ -81,7 +157,8 @@ impl Listing {
 
     pub fn holds(&self, file: &StoredFile) -> bool {
         let parts = self.checkpoints.values().flat_map(BTreeMap::values);
-        self.commits.values().chain(parts).any(|held| held == file)
+        let mut files = self.commits.values().chain(parts);
+        files.any(|held| held.name == file.name && held.identity() == file.identity())
     }
 
     /// Whether every commit from `first` to `last` is there.
@@ -96,17 +173,28 @@ fn number(text: &str, width: usize) -> Option<u64> {
     number.try_into().ok()
 }
 
-/// `_last_checkpoint` only saves listing: it may be absent, stale or half written.
-fn last_checkpoint(storage: &dyn Storage, folder: &str) -> Result<Option<u64>, Error> {
+fn commit_name(version: u64) -> String {
+    format!("{version:020}.json")
+}
+
+/// `_last_checkpoint` only shortens the listing. It may be absent, stale or half written.
+fn last_checkpoint(log: &Log<'_>) -> Result<Option<u64>, Error> {
     #[derive(Deserialize)]
     struct Hint {
         version: u64,
     }
 
-    let url = format!("{folder}_last_checkpoint");
-    match read_file(storage, &url, |stream| Ok(serde_json::from_reader(stream)?)) {
+    let url = log.url("_last_checkpoint");
+    match read_file(log.storage, &url, |stream| {
+        json::parse(stream, log.storage.allowance())
+    }) {
         Ok(Hint { version }) => Ok(Some(version)),
-        Err(Error::Storage(error)) if error.kind() != ErrorKind::NotFound => {
+        Err(Error::Storage(error))
+            if !matches!(
+                error.kind(),
+                ErrorKind::NotFound | ErrorKind::PermissionDenied
+            ) =>
+        {
             Err(Error::Storage(error))
         }
         Err(_) => Ok(None),

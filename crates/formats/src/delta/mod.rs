@@ -1,63 +1,153 @@
 //! Delta Lake tables, from their `_delta_log`.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
-
-use athena_agent_model::{Metrics, Time};
+use athena_agent_model::{Metrics, Reason, StorageHealth, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Fault;
-use crate::{Error, Layout, Storage, StoredFile, limits};
+use crate::storage::fingerprint;
+use crate::{Error, Layout, Numbers, Storage, StoredFile};
 
 mod action;
+mod cache;
+mod definition;
+mod files;
+mod footers;
 mod listing;
+mod log;
 mod parquet_guard;
+mod parquet_pages;
 mod parquet_rows;
-mod state;
 pub(crate) mod thrift;
 
-use action::{Action, for_each_action};
-use listing::Listing;
-use state::State;
+pub use cache::Cache;
+pub use footers::{DataFile, FileId, FooterProgress};
 
-/// How many commits before a checkpoint are searched for the last change of data.
-const LOOK_BACK: u64 = 100;
+use definition::Definition;
+use files::{FileTotals, Files};
+use listing::Listing;
+use log::{LOOK_BACK, Log, Replay};
+
 /// A table that is further behind than this catches up from a checkpoint.
 const MAX_CATCH_UP: u64 = 100;
+/// How long a log is only probed. A listing also finds the commits beyond a gap.
+const LISTING_INTERVAL_HOURS: i64 = 24;
 
-/// A table at one version, with what it takes to apply later commits: about 30 bytes a live file.
+/// A table at one version. Its size does not depend on its files, which are in a [`Cache`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Table {
+    location: String,
     version: u64,
-    /// The log's file of this version. Once it differs, this is another table or its log has moved on.
-    anchor: StoredFile,
+    /// The log's file of this version. While it is there unchanged, this is the same table.
+    last_file: StoredFile,
+    listed_at: Time,
     updated_at: Option<Time>,
-    state: State,
+    definition: Definition,
+    totals: FileTotals,
 }
 
 impl Table {
     /// Reads the table at `location`, its root folder.
     ///
-    /// With `previous` it reads only new commits: one list and no open when there is none. It starts
-    /// afresh if the table was dropped and recreated, or its log was cleaned past `previous`.
+    /// With `previous` it reads only new commits. If there is none it makes two calls to
+    /// [`Storage::stat`], or one listing a day, and leaves the cache alone. It starts from a
+    /// checkpoint if the table was recreated, its log was cleaned, or the cache lacks its files.
     pub fn read(
         storage: &dyn Storage,
+        cache: Cache<'_>,
         location: &str,
-        previous: Option<Table>,
+        previous: Option<&Table>,
+        now: Time,
     ) -> Result<Table, Error> {
-        let location = location.trim_end_matches('/');
-        let log = Log {
-            storage,
-            location,
-            folder: format!("{location}/_delta_log/"),
-        };
-        if let Some(previous) = previous.filter(|table| table.state.location() == location) {
-            let listing = Listing::since(storage, &log.folder, previous.version)?;
-            if listing.holds(&previous.anchor) {
-                return log.replay(&listing, Some(previous));
-            }
+        let log = Log::new(storage, location);
+        let previous = previous.filter(|table| table.location == log.location);
+        if let Some(previous) = previous
+            && let Some(table) = previous.catch_up(&log, cache, now)?
+        {
+            return Ok(table);
         }
-        log.replay(&Listing::recent(storage, &log.folder, LOOK_BACK)?, None)
+        let listing = Listing::recent(&log, LOOK_BACK, previous.map(Table::version))?;
+        let replay = log.replay_from_checkpoint(&listing)?;
+        Self::from_replay(&log, cache, &listing, replay, previous, now)
+    }
+
+    /// `None` if the table must be read from a checkpoint.
+    fn catch_up(&self, log: &Log<'_>, cache: Cache<'_>, now: Time) -> Result<Option<Table>, Error> {
+        let may_probe =
+            now >= self.listed_at && (now - self.listed_at).num_hours() < LISTING_INTERVAL_HOURS;
+        let probed = match may_probe {
+            true => Listing::probe(log, self.version, &self.last_file)?,
+            false => None,
+        };
+        let listed_at = if probed.is_some() {
+            self.listed_at
+        } else {
+            now
+        };
+        let listing = probed.map_or_else(|| Listing::since(log, self.version), Ok)?;
+        let Some((newest, _)) = listing.newest().filter(|_| listing.holds(&self.last_file)) else {
+            return Ok(None);
+        };
+        if newest == self.version {
+            return Ok(Some(Table {
+                listed_at,
+                ..self.clone()
+            }));
+        }
+        let checkpoint = listing.checkpoint().map_or(0, |(version, _)| version);
+        if checkpoint.saturating_sub(self.version) > MAX_CATCH_UP
+            || !listing.is_unbroken(self.version + 1, newest)
+        {
+            return Ok(None);
+        }
+        // Another read may have stored a later version. Applying a commit twice does no harm.
+        let versions = listing.commits.values().chain([&self.last_file]);
+        let stamps: Vec<_> = versions.map(|file| stamp(&self.location, file)).collect();
+        let files = Files::load(cache, &stamps, self.totals.files, log.storage.allowance());
+        let Some(files) = files.map_err(|fault| fault.at(&log.folder))? else {
+            return Ok(None);
+        };
+        let start = Replay::new(self.definition.clone(), files, Some(self.version));
+        let replay = log.replay_commits(&listing, start)?;
+        Self::from_replay(log, cache, &listing, replay, Some(self), listed_at).map(Some)
+    }
+
+    fn from_replay(
+        log: &Log<'_>,
+        cache: Cache<'_>,
+        listing: &Listing,
+        mut replay: Replay,
+        previous: Option<&Table>,
+        listed_at: Time,
+    ) -> Result<Table, Error> {
+        let (version, last_file) = log.newest(listing)?;
+        let totals = replay
+            .files
+            .totals()
+            .map_err(|fault| fault.at(&log.folder))?;
+        let previous = previous.filter(|table| table.is_continued_by(listing, &replay.definition));
+        let updated_at = match (replay.changed_at, replay.base) {
+            (None, Some(base)) => log.last_change(listing, base, previous)?,
+            (changed_at, _) => changed_at,
+        };
+        replay.files.save(cache, stamp(log.location, last_file));
+        Ok(Table {
+            location: log.location.to_owned(),
+            version,
+            last_file: last_file.clone(),
+            listed_at,
+            updated_at,
+            definition: replay.definition,
+            totals,
+        })
+    }
+
+    /// Whether `listing` is of this table's own log, though its last file may have been cleaned up.
+    fn is_continued_by(&self, listing: &Listing, definition: &Definition) -> bool {
+        let was_cleaned = !listing.commits.contains_key(&self.version)
+            && listing
+                .newest()
+                .is_some_and(|(newest, _)| newest >= self.version);
+        let has_same_id = definition.id.is_some() && definition.id == self.definition.id;
+        listing.holds(&self.last_file) || was_cleaned && has_same_id
     }
 
     /// The number of the last commit.
@@ -65,131 +155,57 @@ impl Table {
         self.version
     }
 
-    /// The current schema, partition and clustering columns.
-    pub fn layout(&self) -> &Layout {
-        self.state.layout()
+    /// A value that differs for any other table or version.
+    pub fn identity(&self) -> u128 {
+        stamp(&self.location, &self.last_file)
     }
 
-    /// Every number that can be known: none if the table needs a reader feature that is unknown here.
-    pub fn metrics(&self) -> Metrics {
-        self.state.metrics(self.updated_at)
+    /// The current schema, partition and clustering columns. `None` until a commit gives a schema.
+    pub fn layout(&self) -> Option<&Layout> {
+        self.definition.layout.as_ref()
     }
-}
 
-struct Log<'a> {
-    storage: &'a dyn Storage,
-    location: &'a str,
-    folder: String,
-}
+    /// The layout, so that secrets can be masked before the table is stored.
+    pub fn layout_mut(&mut self) -> Option<&mut Layout> {
+        self.definition.layout.as_mut()
+    }
 
-impl Log<'_> {
-    fn replay(&self, listing: &Listing, previous: Option<Table>) -> Result<Table, Error> {
-        let fail = |fault: Fault| fault.at(&self.folder);
-        let newest = listing.newest();
-        let (version, anchor) =
-            newest.ok_or_else(|| fail(Fault::Malformed("it holds no commit")))?;
-        let known = previous
-            .as_ref()
-            .map(|table| (table.version, table.updated_at));
-        let checkpoint = listing.checkpoint().filter(|(at, _)| {
-            known.is_none_or(|(known, _)| {
-                at.saturating_sub(known) > MAX_CATCH_UP || !listing.is_unbroken(known + 1, *at)
-            })
-        });
-        let base = checkpoint.map(|(at, _)| at).or(known.map(|(at, _)| at));
-        let first = base.map_or(0, |base| base + 1);
-        if !listing.is_unbroken(first, version) {
-            return Err(fail(Fault::Malformed("a commit is missing")));
+    /// Whether the row count takes [`Self::footer_progress`], because some files lack `numRecords`.
+    pub fn needs_footers(&self) -> bool {
+        self.definition.is_supported() && self.totals.are_sound && self.totals.uncounted_files > 0
+    }
+
+    /// Every number that the log gives: none if the table needs an unknown reader feature.
+    pub fn numbers(&self) -> Numbers {
+        if !self.definition.is_supported() {
+            return Numbers::absent(Reason::UnsupportedFormat);
         }
-        let commits = listing.commits.range(first..);
-        limits::COMMITS
-            .check(commits.clone().count())
-            .map_err(fail)?;
-
-        let mut state = match (checkpoint, previous) {
-            (Some((_, parts)), _) => self.read_checkpoint(parts)?,
-            (None, Some(previous)) => previous.state,
-            (None, None) => State::new(self.location),
+        let totals = &self.totals;
+        let metrics = Metrics {
+            row_count: totals.rows(),
+            size_bytes: totals.bytes,
+            updated_at: self.updated_at,
+            file_count: totals.bytes.and(Some(totals.files)),
         };
-        let mut updated_at = None;
-        for (_, commit) in commits {
-            let changed_at = self.read_commit(commit, |action| state.apply(action))?;
-            updated_at = changed_at.or(updated_at);
-        }
-        state.settle().map_err(fail)?;
-        if let (None, Some(base)) = (updated_at, base) {
-            updated_at = self.last_change(listing, base, known)?;
-        }
-        Ok(Table {
-            version,
-            anchor: anchor.clone(),
-            updated_at,
-            state,
-        })
+        let is_partitioned = self.layout().is_some_and(|it| !it.partitioning.is_empty());
+        let health = StorageHealth {
+            partitions: if is_partitioned {
+                totals.partitions
+            } else {
+                totals.files.min(1)
+            },
+            delete_files: totals.deletion_vectors,
+            ..StorageHealth::default()
+        };
+        let no_row_count = match self.needs_footers() {
+            true => Reason::FootersOff,
+            false => Reason::UnreadableMetadata,
+        };
+        Numbers::new(metrics, health, no_row_count)
     }
+}
 
-    fn read_checkpoint(&self, parts: &BTreeMap<u64, StoredFile>) -> Result<State, Error> {
-        let mut state = State::new(self.location);
-        let mut sidecars = BTreeSet::new();
-        for part in parts.values() {
-            for_each_action(self.storage, &self.url(&part.name), |mut action| {
-                // A remove here is a tombstone, kept for VACUUM.
-                action.remove = None;
-                if let Some(sidecar) = &action.sidecar {
-                    sidecars.insert(sidecar.file_name()?);
-                    limits::SIDECARS.check(sidecars.len())?;
-                }
-                state.apply(action)
-            })?;
-        }
-        for name in sidecars {
-            let url = self.url(&format!("_sidecars/{name}"));
-            for_each_action(self.storage, &url, |action| state.apply(action))?;
-        }
-        Ok(state)
-    }
-
-    /// Hands over a commit's actions, and returns its time if it changed data.
-    fn read_commit(
-        &self,
-        commit: &StoredFile,
-        mut apply: impl FnMut(Action) -> Result<(), Fault>,
-    ) -> Result<Option<Time>, Error> {
-        let (mut time, mut changed) = (None, false);
-        for_each_action(self.storage, &self.url(&commit.name), |action| {
-            time = time.or(action.commit_time());
-            changed |= action.changes_data();
-            apply(action)
-        })?;
-        Ok(changed.then(|| time.unwrap_or(commit.modified)))
-    }
-
-    /// When data last changed as of `version`, given the answer for an earlier one if it is `known`.
-    /// A checkpoint does not say: the times of its files move with compaction.
-    fn last_change(
-        &self,
-        listing: &Listing,
-        version: u64,
-        known: Option<(u64, Option<Time>)>,
-    ) -> Result<Option<Time>, Error> {
-        for version in (version.saturating_sub(LOOK_BACK - 1)..=version).rev() {
-            if let Some((_, updated_at)) = known.filter(|(known, _)| *known == version) {
-                return Ok(updated_at);
-            }
-            let Some(commit) = listing.commits.get(&version) else {
-                break;
-            };
-            match self.read_commit(commit, |_| Ok(())) {
-                Ok(None) => {}
-                // Cleaned up since the listing.
-                Err(Error::Storage(error)) if error.kind() == ErrorKind::NotFound => break,
-                outcome => return outcome,
-            }
-        }
-        Ok(None)
-    }
-
-    fn url(&self, name: &str) -> String {
-        format!("{}{name}", self.folder)
-    }
+/// Says which table and version the files in a cache belong to.
+fn stamp(location: &str, last_file: &StoredFile) -> u128 {
+    fingerprint(location.as_bytes()) ^ last_file.identity()
 }

@@ -1,4 +1,4 @@
-//! Vets a Parquet file before the `parquet` crate decodes it.
+//! Checks the sizes in a Parquet file before the `parquet` crate decodes it.
 //!
 //! That crate recurses as deep as a schema and allocates what a page header claims. Neither a stack
 //! overflow nor a failed allocation can be caught, so one damaged checkpoint would end the process.
@@ -9,28 +9,24 @@ use flate2::bufread::MultiGzDecoder;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::Page;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
-use parquet::file::reader::RowGroupReader;
 use parquet::schema::types::SchemaDescPtr;
 
 use super::thrift::{self, BINARY, BYTE, I32, Item, LIST, STRUCT};
+use crate::allowance::Claim;
 use crate::error::Fault;
 use crate::limits;
 
 pub const DAMAGED: Fault = Fault::Malformed("it is not valid Parquet");
+const DICTIONARY_ENTRY_BYTES: usize = 32;
 
-/// Decodes the schema, after checking the size of the footer and the schema's depth and breadth.
-pub fn checked_schema(file: &[u8]) -> Result<SchemaDescPtr, Fault> {
-    let body = file
-        .strip_suffix(b"PAR1")
-        .and_then(<[u8]>::split_last_chunk);
-    let (body, length) = body.ok_or(DAMAGED)?;
-    let length = u32::from_le_bytes(*length) as usize;
-    let footer = &body[body.len().checked_sub(length).ok_or(DAMAGED)?..];
-    limits::PARQUET_FOOTER.check(length)?;
-
+/// Decodes the schema in a footer, after checking its depth and breadth.
+pub fn checked_schema(footer: &[u8], memory: &mut Claim) -> Result<SchemaDescPtr, Fault> {
     // For each group that is open: its children yet to come, and the length of its path.
     let mut open: Vec<(i64, usize)> = Vec::new();
-    let (mut name, mut children, mut depth, mut all_paths) = (0, 0, 0, 0usize);
+    let mut name = 0;
+    let mut children = 0;
+    let mut depth = 0;
+    let mut all_paths = 0usize;
     thrift::walk(&mut &*footer, schema_tags, |path, item| {
         match (path, item) {
             ([2, 4], Item::Bytes(length)) => name = length,
@@ -46,7 +42,9 @@ pub fn checked_schema(file: &[u8]) -> Result<SchemaDescPtr, Fault> {
                 if children > 0 {
                     open.push((children, path));
                 }
-                (name, children, depth) = (0, 0, open.len().max(depth));
+                depth = depth.max(open.len());
+                name = 0;
+                children = 0;
             }
             _ => {}
         }
@@ -55,6 +53,7 @@ pub fn checked_schema(file: &[u8]) -> Result<SchemaDescPtr, Fault> {
     limits::PARQUET_DEPTH.check(depth)?;
     // Each column gets its own copy of its path.
     limits::PARQUET_FOOTER.check(all_paths)?;
+    memory.grow(all_paths)?;
     ParquetMetaDataReader::decode_schema(footer).map_err(|_| DAMAGED)
 }
 
@@ -70,58 +69,23 @@ fn schema_tags(path: &[i64]) -> Option<u8> {
     })
 }
 
-/// Checks what decoding one column of a row group would allocate.
-pub fn check_column(file: &[u8], group: &dyn RowGroupReader, index: usize) -> Result<(), Fault> {
-    let column = group.metadata().columns().get(index).ok_or(DAMAGED)?;
-    let start = column
-        .dictionary_page_offset()
-        .unwrap_or(column.data_page_offset());
-    let pages = file.get(size(start)?..);
-    let mut pages = pages.and_then(|rest| rest.get(..size(column.compressed_size()).ok()?));
-    let pages = pages.as_mut().ok_or(DAMAGED)?;
-
-    let (mut values, mut largest_page, mut has_lengths) = (0, 4096, false);
-    while !pages.is_empty() {
-        let header = PageHeader::read(pages).ok_or(DAMAGED)?;
-        let body = pages.split_off(..header.packed_size).ok_or(DAMAGED)?;
-        header.check(body, column)?;
-        values += header.values;
-        largest_page = header.size.max(header.packed_size).max(largest_page);
-        has_lengths |= header.has_lengths;
-    }
-    limits::CHECKPOINT_VALUES.check(values)?;
-    // A list is held whole, and each of its elements may be a copy of one large value.
-    let elements = values.saturating_sub(size(group.metadata().num_rows())?);
-    limits::FILE.check(elements.saturating_mul(largest_page))?;
-
-    if has_lengths {
-        for page in group.get_column_page_reader(index).map_err(|_| DAMAGED)? {
-            check_lengths(&page.map_err(|_| DAMAGED)?, column).ok_or(DAMAGED)?;
-        }
-    }
-    Ok(())
-}
-
-fn size(number: i64) -> Result<usize, Fault> {
-    number.try_into().map_err(|_| DAMAGED)
-}
-
 #[derive(Default)]
-struct PageHeader {
-    size: usize,
-    packed_size: usize,
-    values: usize,
-    dictionary_values: usize,
+pub struct PageHeader {
+    pub size: usize,
+    pub packed_size: usize,
+    pub values: usize,
+    pub dictionary_values: usize,
     /// The bytes of levels that a version 2 page leaves uncompressed.
     level_bytes: usize,
     /// Whether its strings are delta-encoded, and so begin with all their lengths.
-    has_lengths: bool,
+    pub has_lengths: bool,
 }
 
 impl PageHeader {
     /// The field ids are those of `PageHeader` in `parquet.thrift`.
-    fn read(input: &mut &[u8]) -> Option<Self> {
-        let (mut header, mut is_sound) = (Self::default(), true);
+    pub fn read(input: &mut &[u8]) -> Option<Self> {
+        let mut header = Self::default();
+        let mut is_sound = true;
         thrift::walk(input, Self::tags, |path, item| {
             let number = match item {
                 Item::Integer(number) => u32::try_from(number).ok().map(|number| number as usize),
@@ -151,10 +115,22 @@ impl PageHeader {
         }
     }
 
-    fn check(&self, body: &[u8], column: &ColumnChunkMetaData) -> Result<(), Fault> {
-        limits::PARQUET_PAGE.check(self.size)?;
-        limits::PARQUET_PAGE.check(self.dictionary_values.saturating_mul(32))?;
-        // The other codecs stop at the size that the header gives.
+    /// The memory that the page takes once it is decoded.
+    pub fn decoded_bytes(&self) -> Result<usize, Fault> {
+        let dictionary = self
+            .dictionary_values
+            .saturating_mul(DICTIONARY_ENTRY_BYTES);
+        limits::PARQUET_PAGE.check(self.size.max(self.packed_size).max(dictionary))?;
+        // Delta-encoded strings take two lengths each, and are copied out of the page.
+        let strings = match self.has_lengths {
+            true => self.values.saturating_mul(8).saturating_add(self.size),
+            false => 0,
+        };
+        Ok(strings.saturating_add(self.size + dictionary))
+    }
+
+    /// Gzip unpacks without a bound. The other codecs stop at the size that the header gives.
+    pub fn check_body(&self, body: &[u8], column: &ColumnChunkMetaData) -> Result<(), Fault> {
         if let Compression::GZIP(_) = column.compression() {
             let packed = body.get(self.level_bytes..).ok_or(DAMAGED)?;
             let mut unpacked = MultiGzDecoder::new(packed).take(self.size as u64 + 1);
@@ -167,7 +143,7 @@ impl PageHeader {
 }
 
 /// Delta-encoded strings begin with one or two runs of lengths, each of which states its own count.
-fn check_lengths(page: &Page, column: &ColumnChunkMetaData) -> Option<()> {
+pub fn check_lengths(page: &Page, column: &ColumnChunkMetaData) -> Option<()> {
     let runs = match page.encoding() {
         Encoding::DELTA_LENGTH_BYTE_ARRAY => 1,
         Encoding::DELTA_BYTE_ARRAY => 2,
@@ -196,7 +172,8 @@ fn check_lengths(page: &Page, column: &ColumnChunkMetaData) -> Option<()> {
 
 /// Reads past a `DELTA_BINARY_PACKED` run of at most `most` values.
 fn skip_run(input: &mut &[u8], most: usize) -> Option<()> {
-    let (block_size, miniblocks) = (thrift::length(input)?, thrift::length(input)?);
+    let block_size = thrift::length(input)?;
+    let miniblocks = thrift::length(input)?;
     let per_miniblock = block_size.checked_div(miniblocks)?;
     let count = thrift::length(input).filter(|count| *count <= most)?;
     let _first_value = thrift::length(input)?;

@@ -1,15 +1,12 @@
 //! The current schema, partition spec, sort order and properties.
 
-use std::collections::BTreeMap;
-
 use athena_agent_model::{PartitionField, SortField, Transform};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::metadata::Metadata;
-use crate::Layout;
 use crate::error::Fault;
-use crate::schema::{Dialect, Schema};
+use crate::schema::{Dialect, JSON_EXPANSION, Schema};
+use crate::{Allowance, Layout, json};
 
 /// A partition spec or a sort order.
 #[derive(Deserialize)]
@@ -30,10 +27,11 @@ struct Key {
     direction: Option<String>,
 }
 
-pub fn read(metadata: &Metadata) -> Result<Layout, Fault> {
-    let json = metadata.schema();
-    let json = json.ok_or(Fault::Malformed("it has no current schema"))?;
-    let schema = Schema::read(json, Dialect::Iceberg)?;
+pub fn read(metadata: &Metadata, allowance: &Allowance) -> Result<Layout, Fault> {
+    let text = metadata.schema();
+    let text = text.ok_or(Fault::Malformed("it has no current schema"))?;
+    let _memory = allowance.claim(text.len() * JSON_EXPANSION)?;
+    let schema = Schema::read(text, Dialect::Iceberg)?;
 
     let spec = match default_keys(metadata, "partition-specs", "default-spec-id")? {
         Some(keys) => keys,
@@ -56,11 +54,11 @@ pub fn read(metadata: &Metadata) -> Result<Layout, Fault> {
         })
         .collect();
 
-    let mut properties = properties(metadata)?;
+    let mut properties = json::as_texts(metadata.member("properties")?.unwrap_or_default());
     Ok(Layout {
         columns: schema.columns,
         comment: properties.remove("comment").filter(|text| !text.is_empty()),
-        // Keys of which one cannot be named would mislead, so they are all left out.
+        // If one key names no known column, the rest would mislead, so all are left out.
         partitioning: partitioning.unwrap_or_default(),
         sort_order: sort_order.unwrap_or_default(),
         clustering: Vec::new(),
@@ -69,21 +67,18 @@ pub fn read(metadata: &Metadata) -> Result<Layout, Fault> {
     })
 }
 
+/// Old files keep the spec that they were written with, so the current spec alone does not tell.
+pub fn was_ever_partitioned(metadata: &Metadata) -> Result<bool, Fault> {
+    let specs: Vec<Keys> = metadata.member("partition-specs")?.unwrap_or_default();
+    let only_spec: Vec<Key> = metadata.member("partition-spec")?.unwrap_or_default();
+    Ok(!only_spec.is_empty() || specs.iter().any(|spec| !spec.fields.is_empty()))
+}
+
 fn default_keys(metadata: &Metadata, list: &str, id: &str) -> Result<Option<Vec<Key>>, Fault> {
     let id = metadata.member(id)?;
     let list: Vec<Keys> = metadata.member(list)?.unwrap_or_default();
     let default = list.into_iter().find(|keys| Some(keys.id) == id);
     Ok(default.map(|keys| keys.fields))
-}
-
-fn properties(metadata: &Metadata) -> Result<BTreeMap<String, String>, Fault> {
-    let written: BTreeMap<String, Value> = metadata.member("properties")?.unwrap_or_default();
-    let as_text = |(key, value)| match value {
-        Value::Null => None,
-        Value::String(text) => Some((key, text)),
-        other => Some((key, other.to_string())),
-    };
-    Ok(written.into_iter().filter_map(as_text).collect())
 }
 
 impl Key {

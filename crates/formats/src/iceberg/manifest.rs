@@ -2,9 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use serde::{Deserialize, Serialize};
-
 use super::avro::{Datum, for_each_record};
+use crate::allowance::Claim;
 use crate::error::{Error, Fault};
 use crate::storage::fingerprint;
 use crate::{Storage, limits};
@@ -18,20 +17,15 @@ const MAX_URL_BYTES: usize = 2048;
 
 const BAD_ENTRY: Fault = Fault::Malformed("an entry lacks a required field");
 
-/// Where a snapshot's manifests are found.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Manifests {
-    Listed(String),
-    Named(Vec<String>),
-}
-
 #[derive(Default)]
 pub struct Manifest {
     url: String,
     pub holds_deletes: bool,
     spec_id: Option<i64>,
     sequence_number: i64,
-    live_files: Option<u64>,
+    /// What the manifest list counts in it. Version 1 may leave the counts out.
+    pub live_files: Option<u64>,
+    pub live_rows: Option<u64>,
 }
 
 /// A live data or delete file.
@@ -55,52 +49,59 @@ pub enum Content {
         /// Known only where all its rows are in one data file.
         target: Option<u128>,
         first_and_last: Option<(u64, u64)>,
+        is_from_trino: bool,
     },
     EqualityDeletes {
         is_global: bool,
     },
 }
 
-/// A hash of a spec and its values. Two partitions may share one, but one never has two.
+/// A hash of a spec's id and the partition's values. Files of one partition always have the same.
 pub type Partition = u64;
 
-impl Manifests {
-    /// The manifests that hold a live file.
-    pub fn read(&self, storage: &dyn Storage) -> Result<Vec<Manifest>, Error> {
-        let mut manifests = Vec::new();
-        match self {
-            Self::Listed(url) => for_each_record(storage, url, |record| {
-                manifests.push(Manifest::from_record(record).ok_or(BAD_ENTRY)?);
-                limits::MANIFESTS.check(manifests.len())
-            })?,
-            Self::Named(urls) => {
-                for url in urls {
-                    manifests.push(Manifest {
-                        url: url.clone(),
-                        ..Manifest::default()
-                    });
-                    let within = limits::MANIFESTS.check(manifests.len());
-                    within.map_err(|fault| fault.at(url))?;
-                }
-            }
-        }
-        manifests.retain(|manifest| manifest.live_files != Some(0));
-        Ok(manifests)
-    }
+/// The manifests that hold a live file.
+pub fn read_manifest_list(
+    storage: &dyn Storage,
+    url: &str,
+    memory: &mut Claim,
+) -> Result<Vec<Manifest>, Error> {
+    let mut manifests = Vec::new();
+    for_each_record(storage, url, |record| {
+        let manifest = Manifest::from_record(record).ok_or(BAD_ENTRY)?;
+        manifest.add_to(&mut manifests, memory)
+    })?;
+    manifests.retain(|manifest| manifest.live_files != Some(0));
+    Ok(manifests)
 }
 
 impl Manifest {
+    /// A manifest of which only the place is known.
+    pub fn at(url: String) -> Self {
+        Self {
+            url,
+            ..Self::default()
+        }
+    }
+
+    pub fn add_to(self, manifests: &mut Vec<Self>, memory: &mut Claim) -> Result<(), Fault> {
+        memory.grow(2 * size_of::<Self>() + self.url.len())?;
+        manifests.push(self);
+        limits::MANIFESTS.check(manifests.len())
+    }
+
     fn from_record(record: Datum<'_>) -> Option<Self> {
-        let either = |name, older| record.get(name).count().or(record.get(older).count());
-        let added = either("added_files_count", "added_data_files_count");
-        let existing = either("existing_files_count", "existing_data_files_count");
+        let live = |unit: &str| {
+            let added = record.get(&format!("added_{unit}_count")).count()?;
+            added.checked_add(record.get(&format!("existing_{unit}_count")).count()?)
+        };
         let url = record.get("manifest_path").text();
         Some(Self {
             url: url.filter(|url| url.len() <= MAX_URL_BYTES)?.to_owned(),
             holds_deletes: record.get("content").integer() == Some(1),
             spec_id: record.get("partition_spec_id").integer(),
             sequence_number: record.get("sequence_number").integer().unwrap_or(0),
-            live_files: added.zip(existing).map(|(added, kept)| added + kept),
+            live_files: live("files").or_else(|| live("data_files")),
+            live_rows: live("rows"),
         })
     }
 
@@ -127,7 +128,7 @@ impl Manifest {
         let file = entry.get("data_file");
         let content = match (self.holds_deletes, file.get("content").integer()) {
             (false, None | Some(0)) => Content::Data {
-                path: path_print(file.get("file_path").bytes()?),
+                path: fingerprint(file.get("file_path").bytes()?),
             },
             (true, Some(1)) => position_deletes(file)?,
             (true, Some(2)) => Content::EqualityDeletes {
@@ -163,7 +164,7 @@ fn position_deletes(file: Datum<'_>) -> Option<Content> {
         .text()?
         .eq_ignore_ascii_case("puffin")
     {
-        let target = path_print(referenced?);
+        let target = fingerprint(referenced?);
         return Some(Content::DeletionVector { target });
     }
     let bounds = |column| {
@@ -174,12 +175,22 @@ fn position_deletes(file: Datum<'_>) -> Option<Content> {
     let bounded = bounds(PATH_COLUMN).and_then(|(lower, upper)| (lower == upper).then_some(lower));
     let position = |bytes: &[u8]| bytes.try_into().ok().map(u64::from_le_bytes);
     Some(Content::PositionDeletes {
-        target: referenced.or(bounded).map(path_print),
+        target: referenced.or(bounded).map(fingerprint),
         first_and_last: bounds(POSITION_COLUMN)
             .and_then(|(lower, upper)| position(lower).zip(position(upper))),
+        is_from_trino: file.get("file_path").text().is_some_and(is_named_by_trino),
     })
 }
 
-fn path_print(path: &[u8]) -> u128 {
-    fingerprint(path.iter().copied())
+/// Trino and Athena start a file's name with their query's id, such as `20260304_050607_00018_cy38v-`.
+/// That tells the writer even after the snapshot has expired.
+fn is_named_by_trino(path: &str) -> bool {
+    const PATTERN: &[u8] = b"00000000_000000_00000_xxxxx-";
+    let name = path.rsplit('/').next().unwrap_or(path).as_bytes();
+    let fits = |(byte, expected): (&u8, &u8)| match expected {
+        b'0' => byte.is_ascii_digit(),
+        b'x' => byte.is_ascii_alphanumeric(),
+        _ => byte == expected,
+    };
+    name.len() > PATTERN.len() && name.iter().zip(PATTERN).all(fits)
 }

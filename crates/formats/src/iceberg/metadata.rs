@@ -5,21 +5,27 @@ use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 
 use flate2::bufread::MultiGzDecoder;
-use serde::de::{
-    self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor,
-};
+use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::snapshot::{Snapshot, WrittenSnapshot};
+use super::snapshot::{ManifestSource, Snapshot, SnapshotJson};
+use crate::allowance::Claim;
 use crate::error::Fault;
-use crate::limits;
+use crate::json::{MeteredReader, Progress};
+use crate::schema::JSON_EXPANSION;
 use crate::storage::Stream;
+use crate::{Allowance, limits};
 
 const GZIP_FIRST_BYTE: u8 = 0x1f;
+/// The current snapshot id of a table that has none.
+const NO_SNAPSHOT: i64 = -1;
+/// The memory for an entry of a map, apart from what it points to.
+const ENTRY_BYTES: usize = 100;
 
-/// The members that stay small however long the history grows.
-const SMALL_MEMBERS: [&str; 8] = [
+/// The members that are kept. They stay small however long the history grows.
+const SMALL_MEMBERS: [&str; 9] = [
+    "table-uuid",
     "location",
     "properties",
     "schema",
@@ -30,48 +36,71 @@ const SMALL_MEMBERS: [&str; 8] = [
     "default-sort-order-id",
 ];
 
-#[derive(Default)]
+/// The arrays that grow with the history, and are not needed.
+const SKIPPED_ARRAYS: [&str; 4] = [
+    "snapshot-log",
+    "metadata-log",
+    "statistics",
+    "partition-statistics",
+];
+
 pub struct Metadata {
     pub format_version: Option<u32>,
-    pub current_snapshot_id: Option<i64>,
     pub snapshots: Vec<Snapshot>,
+    current_snapshot_id: Option<i64>,
     current_schema_id: Option<i64>,
+    /// By id: the current one, and any that came before the current id was known.
+    manifests: HashMap<i64, ManifestSource>,
     schemas: HashMap<i64, Box<RawValue>>,
     small_members: HashMap<String, Box<RawValue>>,
-    /// Why the parse was stopped, which a serde error cannot carry.
-    fault: Option<Fault>,
+    memory: Claim,
 }
 
 impl Metadata {
-    pub fn read(stream: &mut Stream<'_>) -> Result<Self, Fault> {
+    pub fn read(stream: &mut Stream<'_>, allowance: &Allowance) -> Result<Self, Fault> {
         if !matches!(stream.fill_buf(), Ok([GZIP_FIRST_BYTE, ..])) {
-            return Self::parse(stream);
+            return Self::parse(stream, allowance);
         }
-        let mut unpacked = MultiGzDecoder::new(stream).take(limits::FILE.and_one());
-        let parsed = Self::parse(&mut unpacked);
+        let mut unpacked = MultiGzDecoder::new(stream).take(limits::FILE.plus_one());
+        let parsed = Self::parse(&mut unpacked, allowance);
         match unpacked.limit() {
-            0 => Err(limits::FILE.passed()),
+            0 => Err(limits::FILE.exceeded()),
             _ => parsed,
         }
     }
 
-    fn parse(input: &mut dyn Read) -> Result<Self, Fault> {
-        let mut metadata = Self::default();
+    fn parse(input: &mut dyn Read, allowance: &Allowance) -> Result<Self, Fault> {
+        let mut metadata = Self {
+            format_version: None,
+            snapshots: Vec::new(),
+            current_snapshot_id: None,
+            current_schema_id: None,
+            manifests: HashMap::new(),
+            schemas: HashMap::new(),
+            small_members: HashMap::new(),
+            memory: allowance.empty_claim(),
+        };
+        let progress = Progress::default();
+        let input = MeteredReader {
+            input,
+            progress: &progress,
+            memory: allowance.empty_claim(),
+        };
         // serde_json reads byte by byte, which is quick only from a `BufReader` that it owns.
         let mut json = serde_json::Deserializer::from_reader(BufReader::new(input));
-        match json
-            .deserialize_map(&mut metadata)
-            .and_then(|()| json.end())
-        {
+        let members = Members {
+            metadata: &mut metadata,
+            progress: &progress,
+        };
+        match json.deserialize_map(members).and_then(|()| json.end()) {
             Ok(()) => Ok(metadata),
-            Err(error) => Err(metadata.fault.unwrap_or(error.into())),
+            Err(error) => Err(progress.fault.get().unwrap_or(error.into())),
         }
     }
 
     /// One of the small members. Absent and null are alike.
     pub fn member<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Fault> {
         let json = self.small_members.get(key).map_or("null", |raw| raw.get());
-        limits::DEFINITION.check(json.len())?;
         Ok(serde_json::from_str(json)?)
     }
 
@@ -81,57 +110,111 @@ impl Metadata {
         Some(listed.or(self.small_members.get("schema"))?.get())
     }
 
+    pub fn current_snapshot(&self) -> Option<i64> {
+        self.current_snapshot_id.filter(|id| *id != NO_SNAPSHOT)
+    }
+
+    pub fn take_current_manifests(&mut self) -> Option<ManifestSource> {
+        self.manifests.remove(&self.current_snapshot()?)
+    }
+
+    fn add_member(&mut self, key: String, json: Box<RawValue>) -> Result<(), Fault> {
+        limits::DEFINITION.check(json.get().len())?;
+        self.memory.grow(json.get().len() * JSON_EXPANSION)?;
+        self.small_members.insert(key, json);
+        Ok(())
+    }
+
     fn add_schema(&mut self, schema: Box<RawValue>) -> Result<(), Fault> {
         #[derive(Deserialize)]
-        struct Identified {
+        struct SchemaId {
             #[serde(rename = "schema-id", default)]
             id: i64,
         }
 
-        let Identified { id } = serde_json::from_str(schema.get())?;
+        let SchemaId { id } = serde_json::from_str(schema.get())?;
         if self.current_schema_id.is_none_or(|current| current == id) {
+            self.memory.grow(ENTRY_BYTES + schema.get().len())?;
             self.schemas.insert(id, schema);
         }
-        limits::SCHEMAS.check(self.schemas.len())
+        Ok(())
     }
 
-    fn add_snapshot(&mut self, written: WrittenSnapshot) -> Result<(), Fault> {
-        let id = written.snapshot_id;
-        let may_be_current = self.current_snapshot_id.is_none_or(|current| current == id);
-        self.snapshots.push(written.condense(may_be_current));
+    fn add_snapshot(&mut self, json: SnapshotJson) -> Result<(), Fault> {
+        let may_be_current = self
+            .current_snapshot_id
+            .is_none_or(|id| id == json.snapshot_id);
+        let (snapshot, manifests) = json.split();
+        if let Some(manifests) = manifests.filter(|_| may_be_current) {
+            let urls = match &manifests {
+                ManifestSource::List(url) => std::slice::from_ref(url),
+                ManifestSource::Inline(urls) => urls,
+            };
+            self.memory
+                .grow(urls.iter().map(|url| ENTRY_BYTES + url.len()).sum())?;
+            self.manifests.insert(snapshot.id, manifests);
+        }
+        // The vector may be twice as large as its contents.
+        self.memory.grow(2 * size_of::<Snapshot>())?;
+        self.snapshots.push(snapshot);
         limits::SNAPSHOTS.check(self.snapshots.len())
     }
 }
 
-impl<'de> Visitor<'de> for &mut Metadata {
+/// Reads the members of the file's one object into `metadata`.
+struct Members<'a> {
+    metadata: &'a mut Metadata,
+    progress: &'a Progress,
+}
+
+impl Members<'_> {
+    fn elements<T>(&mut self, add: fn(&mut Metadata, T) -> Result<(), Fault>) -> Elements<'_, T> {
+        Elements {
+            metadata: self.metadata,
+            progress: self.progress,
+            add,
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("table metadata")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
         while let Some(key) = map.next_key::<String>()? {
+            let mut outcome = Ok(());
             match key.as_str() {
-                "format-version" => self.format_version = map.next_value()?,
-                "current-snapshot-id" => self.current_snapshot_id = map.next_value()?,
-                "current-schema-id" => self.current_schema_id = map.next_value()?,
-                "schemas" => map.next_value_seed(Each(self, Metadata::add_schema))?,
-                "snapshots" => map.next_value_seed(Each(self, Metadata::add_snapshot))?,
-                small if SMALL_MEMBERS.contains(&small) => {
-                    self.small_members.insert(key, map.next_value()?);
+                "format-version" => self.metadata.format_version = map.next_value()?,
+                "current-snapshot-id" => self.metadata.current_snapshot_id = map.next_value()?,
+                "current-schema-id" => self.metadata.current_schema_id = map.next_value()?,
+                "schemas" => map.next_value_seed(self.elements(Metadata::add_schema))?,
+                "snapshots" => map.next_value_seed(self.elements(Metadata::add_snapshot))?,
+                name if SKIPPED_ARRAYS.contains(&name) => {
+                    map.next_value_seed(self.elements(|_, IgnoredAny| Ok(())))?;
+                }
+                name if SMALL_MEMBERS.contains(&name) => {
+                    outcome = self.metadata.add_member(key, map.next_value()?);
                 }
                 _ => map.next_value::<IgnoredAny>().map(drop)?,
             }
+            self.progress.end_value(outcome)?;
         }
         Ok(())
     }
 }
 
-/// Hands each element of an array to a method, in place of collecting them. Null is an empty array.
-struct Each<'a, T>(&'a mut Metadata, fn(&mut Metadata, T) -> Result<(), Fault>);
+/// Passes each element of an array to `add`, in place of collecting them. Null is an empty array.
+struct Elements<'a, T> {
+    metadata: &'a mut Metadata,
+    progress: &'a Progress,
+    add: fn(&mut Metadata, T) -> Result<(), Fault>,
+}
 
-impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Each<'_, T> {
+impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Elements<'_, T> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -139,7 +222,7 @@ impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Each<'_, T> {
     }
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Each<'_, T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Elements<'_, T> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -151,12 +234,9 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Each<'_, T> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
-        let Self(metadata, add) = self;
         while let Some(element) = elements.next_element()? {
-            if let Err(fault) = add(metadata, element) {
-                metadata.fault = Some(fault);
-                return Err(de::Error::custom("refused"));
-            }
+            self.progress
+                .end_value((self.add)(self.metadata, element))?;
         }
         Ok(())
     }

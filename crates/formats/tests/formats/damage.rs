@@ -50,7 +50,8 @@ fn a_failure_in_mid_stream_is_the_storages_own_error() {
 
 #[test]
 fn damaged_bytes_never_panic() {
-    let (mut random, mut refusals) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut refusals = 0;
     for_each_file(|lake, location, url| {
         let original = lake.objects[url].0.clone();
         for _ in 0..if url.ends_with(".parquet") { 60 } else { 8 } {

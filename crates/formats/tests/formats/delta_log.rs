@@ -1,31 +1,18 @@
-//! Replaying Delta logs, afresh and from an earlier read.
+//! Replaying Delta logs, as their many writers leave them.
 
-use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::time::Duration;
 
 use athena_agent_formats::Error;
-use athena_agent_formats::delta::Table;
 use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{WriterProperties, WriterVersion};
-use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::delta_writer::*;
-use crate::lake::{Lake, Numbers, cached, numbers, seeded};
-
-/// A table whose commit 0 adds the file `a` of 5 rows.
-fn started() -> Lake {
-    let mut lake = Lake::default();
-    lake.commit(0, &created(&[add("a", 5)]));
-    lake
-}
-
-fn read(lake: &Lake, previous: Option<Table>) -> Table {
-    lake.calls();
-    cached(&Table::read(lake, TABLE, previous).unwrap())
-}
+use crate::lake::{Lake, Numbers, numbers};
 
 fn fresh(lake: &Lake) -> Numbers {
-    numbers(read(lake, None).metrics())
+    numbers(read(lake, None).numbers().metrics)
 }
 
 #[test]
@@ -82,10 +69,13 @@ fn the_search_for_the_last_change_is_bounded_but_a_known_one_is_kept() {
     idle_until(&mut lake, 1, 99);
     assert_eq!(fresh(&lake).2, Some(0));
     let second = read(&lake, Some(first));
-    idle_until(&mut lake, 100, 150);
+    idle_until(&mut lake, 100, 250);
     assert_eq!(fresh(&lake), (Some(5), Some(10), None));
     assert!(lake.calls().0.len() < 105);
-    assert_eq!(numbers(read(&lake, Some(second)).metrics()).2, Some(0));
+    assert_eq!(
+        numbers(read(&lake, Some(second)).numbers().metrics).2,
+        Some(0)
+    );
 }
 
 #[test]
@@ -171,17 +161,21 @@ fn a_gap_is_refused_until_a_checkpoint_covers_it() {
     let mut lake = started();
     let previous = read(&lake, None);
     lake.commit(2, &[add("c", 1)]);
+    lake.now += Duration::from_hours(24);
     for previous in [None, Some(previous.clone())] {
         assert!(matches!(
-            Table::read(&lake, TABLE, previous),
+            lake.read_delta(TABLE, previous.as_ref()),
             Err(Error::Malformed { .. })
         ));
     }
     lake.checkpoint(2, &[add("c", 1)]);
-    assert_eq!(read(&lake, Some(previous)).metrics().row_count, Some(1));
+    assert_eq!(
+        read(&lake, Some(previous)).numbers().metrics.row_count,
+        Some(1)
+    );
     assert!(matches!(
         Lake::default().read(TABLE),
-        Err(Error::Malformed { .. })
+        Err(Error::Storage(error)) if error.kind() == ErrorKind::NotFound
     ));
 }
 
@@ -192,7 +186,7 @@ fn an_unknown_reader_feature_costs_the_numbers_and_not_the_columns() {
     assert_eq!(fresh(&lake).0, Some(5));
     lake.commit(2, &[protocol(&["catalogManaged"])]);
     assert_eq!(fresh(&lake), (None, None, None));
-    assert_eq!(read(&lake, None).layout().columns.len(), 1);
+    assert_eq!(read(&lake, None).layout().unwrap().columns.len(), 1);
 }
 
 #[test]
@@ -207,58 +201,107 @@ fn clustering_columns_follow_a_rename() {
     let mut lake = started();
     lake.commit(1, &[domain, mapped("Old")]);
     let previous = read(&lake, None);
-    assert_eq!(previous.layout().clustering, ["old"]);
+    assert_eq!(previous.layout().unwrap().clustering, ["old"]);
     lake.commit(2, &[mapped("New")]);
-    assert_eq!(read(&lake, Some(previous)).layout().clustering, ["new"]);
+    assert_eq!(
+        read(&lake, Some(previous)).layout().unwrap().clustering,
+        ["new"]
+    );
 }
 
 #[test]
-fn a_later_read_opens_only_new_commits() {
-    let mut lake = started();
-    let previous = read(&lake, None);
-    assert_eq!(read(&lake, Some(previous.clone())), previous);
-    assert_eq!(lake.calls(), (vec![], 1));
-    lake.commit(1, &[add("b", 1)]);
-    lake.checkpoint(1, &[add("a", 5), add("b", 1)]);
-    assert_eq!(read(&lake, Some(previous)).version(), 1);
-    assert_eq!(lake.calls(), (vec![log_url(1, "json")], 1));
-}
-
-#[test]
-fn a_table_recreated_in_place_is_read_afresh() {
-    let mut lake = started();
-    let previous = read(&lake, None);
-    lake.commit(0, &created(&[add("z", 9)]));
-    lake.commit(1, &[add("b", 1)]);
-    assert_eq!(read(&lake, Some(previous)).metrics().row_count, Some(10));
-}
-
-proptest! {
-    #![proptest_config(seeded(48))]
-
-    /// Each step toggles a file, and may then checkpoint, clean the log or read.
-    #[test]
-    fn reads_follow_any_history(steps in prop::collection::vec((1..6u64, 0..6), 1..16)) {
-        let (mut lake, mut previous) = (started(), None);
-        let mut live = BTreeMap::from([("a".to_owned(), 5)]);
-        for (version, (rows, then)) in (1..).zip(steps) {
-            let path = rows.to_string();
-            let was_live = live.remove(&path).is_some();
-            lake.commit(version, &[if was_live { remove(&path) } else { add(&path, rows) }]);
-            live.extend((!was_live).then_some((path, rows)));
-            if then < 2 {
-                let files: Vec<_> = live.iter().map(|(path, rows)| add(path, *rows)).collect();
-                lake.checkpoint(version, &files);
-            }
-            if then == 0 {
-                lake.clean(version);
-            } else if then % 2 == 1 {
-                let table = read(&lake, previous);
-                let expected = (Some(live.values().sum()), Some(10 * live.len() as u64), Some(version as i64));
-                prop_assert_eq!(numbers(table.metrics()), expected);
-                prop_assert_eq!(&table, &read(&lake, None));
-                previous = Some(table);
-            }
-        }
+fn a_schema_may_come_in_a_later_commit() {
+    for early in [
+        json!({}),
+        json!({"schemaString": null}),
+        json!({"schemaString": ""}),
+    ] {
+        let mut lake = Lake::default();
+        lake.commit(0, &[protocol(&[]), json!({"metaData": early})]);
+        let first = read(&lake, None);
+        assert_eq!(
+            (first.layout(), first.numbers().metrics.row_count),
+            (None, Some(0))
+        );
+        lake.commit(1, &created(&[add("a", 3)]));
+        assert_eq!(read(&lake, Some(first)).layout().unwrap().columns.len(), 1);
+        assert_eq!(fresh(&lake), (Some(3), Some(10), Some(1)));
     }
+}
+
+#[test]
+fn a_checkpoint_part_may_hold_only_transactions() {
+    let part = |number| log_url(1, &format!("checkpoint.{number:010}.0000000002.parquet"));
+    for (column, rows) in [("txn", Some(5)), ("customer", None)] {
+        let schema =
+            format!("message m {{ optional group {column} {{ optional int64 version; }} }}");
+        let mut lake = Lake::default();
+        lake.put(&part(1), parquet(&created(&[add("a", 5)])));
+        lake.put(
+            &part(2),
+            parquet_of(
+                &schema,
+                &[json!({column: {"version": 1}})],
+                Default::default(),
+            ),
+        );
+        assert_eq!(
+            lake.read(TABLE)
+                .ok()
+                .and_then(|(_, metrics)| metrics.row_count),
+            rows
+        );
+    }
+}
+
+#[test]
+fn blank_actions_in_a_checkpoint_are_no_actions() {
+    let blank = json!({
+        "add": {"path": "", "size": 0}, "metaData": {"schemaString": ""}, "protocol": {}, "sidecar": {},
+    });
+    let mut lake = Lake::default();
+    lake.checkpoint(1, &[add("a", 5), blank]);
+    assert_eq!(fresh(&lake), (Some(5), Some(10), None));
+    assert!(read(&lake, None).layout().is_some());
+}
+
+#[test]
+fn properties_and_commit_info_may_be_of_any_type() {
+    let properties = json!({"delta.appendOnly": true, "owner": null});
+    let defined = with(
+        metadata(json!([{"name": "a", "type": "long"}])),
+        "configuration",
+        properties,
+    );
+    let mut lake = started();
+    lake.commit(1, &[json!({"commitInfo": "by hand"}), defined]);
+    let table = read(&lake, None);
+    assert_eq!(
+        json!(table.layout().unwrap().properties),
+        json!({"delta.appendOnly": "true"})
+    );
+}
+
+#[test]
+fn files_vectors_and_partitions_are_counted() {
+    let defined = with(
+        metadata(json!([{"name": "k", "type": "long"}])),
+        "partitionColumns",
+        ["k"],
+    );
+    let mut lake = Lake::default();
+    let files = [
+        add("k=1/a", 2),
+        add("k=1/b", 2),
+        with_vector(add("k=2/c", 2), 1),
+    ];
+    lake.commit(0, &[&[protocol(&[]), defined][..], &files].concat());
+    let numbers = read(&lake, None).numbers();
+    assert_eq!(numbers.metrics.file_count, Some(3));
+    assert_eq!(
+        (numbers.health.partitions, numbers.health.delete_files),
+        (2, 1)
+    );
+    lake.commit(1, &[add("x7/d", 1)]);
+    assert_eq!(read(&lake, None).numbers().health.partitions, 0);
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use athena_agent_formats::delta::Table;
 use parquet::column::writer::ColumnWriter;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
@@ -14,6 +15,7 @@ pub const TABLE: &str = "s3://lake/t";
 
 const CHECKPOINT_SCHEMA: &str = "message checkpoint {
     optional group add {
+        optional binary tags (STRING);
         optional binary path (STRING); optional int64 size; optional binary stats (STRING);
         optional group stats_parsed { optional int64 numRecords; }
         optional group deletionVector {
@@ -22,7 +24,7 @@ const CHECKPOINT_SCHEMA: &str = "message checkpoint {
         }
     }
     optional group remove { optional binary path (STRING); }
-    optional group metaData { optional binary schemaString (STRING); }
+    optional group metaData { optional binary id (STRING); optional binary schemaString (STRING); }
     optional group protocol { optional int64 minReaderVersion; }
     optional group sidecar { optional binary path (STRING); }
 }";
@@ -32,7 +34,8 @@ pub fn protocol(features: &[&str]) -> Value {
 }
 
 pub fn metadata(fields: Value) -> Value {
-    json!({"metaData": {"schemaString": json!({"type": "struct", "fields": fields}).to_string()}})
+    let schema = json!({"type": "struct", "fields": fields});
+    json!({"metaData": {"id": "first", "schemaString": schema.to_string()}})
 }
 
 /// The actions that define a table, then `more`.
@@ -81,12 +84,17 @@ pub fn parquet(actions: &[Value]) -> Vec<u8> {
 }
 
 pub fn parquet_with(actions: &[Value], properties: WriterProperties) -> Vec<u8> {
-    let schema = Arc::new(parse_message_type(CHECKPOINT_SCHEMA).unwrap());
+    parquet_of(CHECKPOINT_SCHEMA, actions, properties)
+}
+
+pub fn parquet_of(schema: &str, actions: &[Value], properties: WriterProperties) -> Vec<u8> {
+    let schema = Arc::new(parse_message_type(schema).unwrap());
     let mut file = SerializedFileWriter::new(Vec::new(), schema, properties.into()).unwrap();
     let columns = file.schema_descr().columns().to_vec();
     let mut group = file.next_row_group().unwrap();
     for column in columns {
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        let mut levels = Vec::new();
+        let mut values = Vec::new();
         for action in actions {
             let path = column.path().parts();
             let steps = path.iter().scan(action, |at, name| {
@@ -115,6 +123,20 @@ pub fn parquet_with(actions: &[Value], properties: WriterProperties) -> Vec<u8> 
     }
     group.close().unwrap();
     file.into_inner().unwrap()
+}
+
+/// A table whose commit 0 adds the file `a` of 5 rows.
+pub fn started() -> Lake {
+    let mut lake = Lake::default();
+    lake.commit(0, &created(&[add("a", 5)]));
+    lake
+}
+
+/// Reads the table, and starts the lake's counts of calls afresh.
+pub fn read(lake: &Lake, previous: Option<Table>) -> Table {
+    lake.calls();
+    lake.stats.take();
+    lake.read_delta(TABLE, previous.as_ref()).unwrap()
 }
 
 impl Lake {

@@ -3,96 +3,11 @@
 use athena_agent_formats::{Error, iceberg};
 use serde_json::{Value, json};
 
-use crate::lake::{Lake, Numbers, numbers, texts};
-
-pub const METADATA: &str = "s3://lake/t/metadata/1.metadata.json";
-
-/// Snapshot `id` follows `id - 1`, and has `id` for its time and sequence number.
-pub fn snapshot(id: i64, summary: Value) -> Value {
-    json!({
-        "snapshot-id": id, "parent-snapshot-id": id - 1, "sequence-number": id, "timestamp-ms": id,
-        "summary": summary, "manifest-list": "s3://lake/t/list.avro",
-    })
-}
-
-/// A table whose last snapshot is the current one, with `changes` to its members.
-pub fn table(snapshots: &[Value], changes: Value) -> Lake {
-    let mut metadata = json!({
-        "format-version": 2,
-        "snapshots": snapshots,
-        "current-snapshot-id": snapshots.last().map_or(&json!(-1), |last| &last["snapshot-id"]),
-        "schemas": [{"schema-id": 0, "fields": [{"id": 1, "name": "a", "type": "int"}]}],
-        "current-schema-id": 0,
-    });
-    for (key, value) in changes.as_object().unwrap() {
-        metadata[key] = value.clone();
-    }
-    let mut lake = Lake::default();
-    lake.put(METADATA, metadata.to_string());
-    lake
-}
-
-fn summary(operation: &str, added_files: u32, rows: i32) -> Value {
-    json!({
-        "operation": operation, "added-data-files": added_files.to_string(),
-        "total-records": rows.to_string(), "total-files-size": "70", "total-delete-files": "0",
-    })
-}
+use crate::iceberg_writer::{METADATA, snapshot, table};
+use crate::lake::{Numbers, numbers, texts};
 
 fn settled(snapshots: &[Value], changes: Value) -> Numbers {
-    let table = iceberg::Table::read(&table(snapshots, changes), METADATA).unwrap();
-    numbers(table.summary_metrics())
-}
-
-#[test]
-fn the_time_is_that_of_the_last_change_or_absent() {
-    let (append, compaction) = (summary("append", 1, 5), summary("replace", 1, 5));
-    let uncounted = |rows| summary("append", 0, rows);
-    for (first_id, summaries, time) in [
-        (
-            1,
-            vec![append.clone(), compaction.clone(), uncounted(5)],
-            Some(1),
-        ),
-        // The snapshots before these have expired.
-        (7, vec![compaction.clone()], None),
-        (7, vec![uncounted(5)], None),
-        // A snapshot that does not say what it did may or may not be the answer.
-        (1, vec![append.clone(), Value::Null, compaction], None),
-        (1, vec![append, json!({"operation": "append"})], None),
-        // Some writers keep only totals.
-        (1, vec![uncounted(5)], Some(1)),
-        (1, vec![uncounted(5), uncounted(8), uncounted(8)], Some(2)),
-    ] {
-        let snapshots: Vec<_> = (first_id..)
-            .zip(summaries)
-            .map(|(id, s)| snapshot(id, s))
-            .collect();
-        assert_eq!(settled(&snapshots, json!({})).2, time, "{snapshots:?}");
-    }
-}
-
-#[test]
-fn parents_that_form_a_cycle_give_no_time() {
-    let mut only = snapshot(1, summary("replace", 1, 5));
-    only["parent-snapshot-id"] = json!(1);
-    assert_eq!(settled(&[only], json!({})), (Some(5), Some(70), None));
-}
-
-#[test]
-fn totals_count_only_where_deletes_are_ruled_out() {
-    let mut silent = summary("append", 1, 5);
-    silent["total-delete-files"].take();
-    let silent = [snapshot(1, silent)];
-    assert_eq!(settled(&silent, json!({})), (None, None, Some(1)));
-    assert_eq!(
-        settled(&silent, json!({"format-version": 1})),
-        (Some(5), Some(70), Some(1))
-    );
-    assert_eq!(
-        settled(&[snapshot(1, summary("append", 1, -5))], json!({})).0,
-        None
-    );
+    numbers(table(snapshots, changes).read(METADATA).unwrap().1)
 }
 
 #[test]
@@ -134,14 +49,14 @@ fn the_oldest_and_newest_spellings_of_a_layout_are_read() {
 #[test]
 fn a_long_history_does_not_grow_the_cached_table() {
     let snapshots: Vec<_> = (1..2000)
-        .map(|id| snapshot(id, summary("append", 1, 5)))
+        .map(|id| snapshot(id, json!({"operation": "append"})))
         .collect();
-    let table = iceberg::Table::read(&table(&snapshots, json!({})), METADATA).unwrap();
+    let table = iceberg::Table::read(&table(&snapshots, json!({})), METADATA, None).unwrap();
     assert!(postcard::to_stdvec(&table).unwrap().len() < 200);
 }
 
 #[test]
 fn oversized_properties_are_refused() {
-    let lake = table(&[], json!({"properties": {"a": "x".repeat(8 << 20)}}));
+    let lake = table(&[], json!({"properties": {"a": "x".repeat(4 << 20)}}));
     assert!(matches!(lake.read(METADATA), Err(Error::TooLarge { .. })));
 }

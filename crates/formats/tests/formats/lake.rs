@@ -4,12 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
-use athena_agent_formats::{Error, Layout, Storage, StoredFile, delta, iceberg};
-use athena_agent_model::{Metrics, Time};
+use athena_agent_formats::delta::Cache;
+use athena_agent_formats::{
+    Allowance, Error, Layout, RangeReader, Storage, StoredFile, delta, iceberg,
+};
+use athena_agent_model::{MemoryReaderState, Metrics, TableName, Time};
 use base64::prelude::*;
+use bytes::Bytes;
 use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 use serde_json::Value;
+
+static NAME: LazyLock<TableName> = LazyLock::new(|| TableName::new("awsdatacatalog", "d", "t"));
 
 #[derive(Default)]
 pub struct Lake {
@@ -17,6 +25,13 @@ pub struct Lake {
     pub objects: BTreeMap<String, (Vec<u8>, i64)>,
     /// A stream that breaks: its URL, after how many bytes, and how.
     pub broken: Option<(String, u64, ErrorKind)>,
+    /// Whether a missing object is denied, as it is to a caller who may not list the whole bucket.
+    pub hides_missing: bool,
+    pub allowance: Allowance,
+    pub state: MemoryReaderState,
+    pub now: Time,
+    pub stats: Cell<usize>,
+    pub bytes_by_range: Arc<AtomicU64>,
     lists: Cell<usize>,
     opened: RefCell<Vec<String>>,
 }
@@ -49,11 +64,49 @@ impl Lake {
     /// Reads a table of either format, by way of the cache's encoding.
     pub fn read(&self, location: &str) -> Result<(Layout, Metrics), Error> {
         if location.contains(".metadata.json") {
-            let table = cached(&iceberg::Table::read(self, location)?);
-            return Ok((table.layout().clone(), table.metrics(self)?));
+            let table = cached(&iceberg::Table::read(self, location, None)?);
+            return Ok((table.layout().clone(), table.measure(self)?.metrics));
         }
-        let table = cached(&delta::Table::read(self, location, None)?);
-        Ok((table.layout().clone(), table.metrics()))
+        let table = self.read_delta(location, None)?;
+        Ok((
+            table.layout().cloned().unwrap_or_default(),
+            table.numbers().metrics,
+        ))
+    }
+
+    pub fn read_delta(
+        &self,
+        location: &str,
+        previous: Option<&delta::Table>,
+    ) -> Result<delta::Table, Error> {
+        let table = delta::Table::read(self, self.cache(), location, previous, self.now)?;
+        Ok(cached(&table))
+    }
+
+    pub fn cache(&self) -> Cache<'_> {
+        Cache {
+            state: &self.state,
+            table: &NAME,
+        }
+    }
+
+    fn object(&self, url: &str) -> io::Result<&(Vec<u8>, i64)> {
+        let missing = if self.hides_missing {
+            ErrorKind::PermissionDenied
+        } else {
+            ErrorKind::NotFound
+        };
+        Ok(self.objects.get(url).ok_or(missing)?)
+    }
+}
+
+/// An object's time serves as its ETag.
+fn stored(name: &str, (body, time): &(Vec<u8>, i64)) -> StoredFile {
+    StoredFile {
+        name: name.to_owned(),
+        size: body.len() as u64,
+        modified: Time::from_timestamp(*time, 0).unwrap(),
+        etag: Some(time.to_string()),
     }
 }
 
@@ -68,7 +121,7 @@ impl Read for Failure {
 impl Storage for Lake {
     fn open(&self, url: &str) -> io::Result<Box<dyn Read + '_>> {
         self.opened.borrow_mut().push(url.to_owned());
-        let body = &self.objects.get(url).ok_or(ErrorKind::NotFound)?.0[..];
+        let body = &self.object(url)?.0[..];
         Ok(match &self.broken {
             Some((broken, after, kind)) if broken == url => {
                 Box::new(body.take(*after).chain(Failure(*kind)))
@@ -77,22 +130,42 @@ impl Storage for Lake {
         })
     }
 
+    fn open_ranges(&self, url: &str, _etag: Option<&str>) -> io::Result<RangeReader> {
+        self.opened.borrow_mut().push(url.to_owned());
+        let body = Bytes::from(self.object(url)?.0.clone());
+        let broken = self.broken.clone().filter(|(broken, ..)| broken == url);
+        let total = self.bytes_by_range.clone();
+        Ok(Box::new(move |range| {
+            total.fetch_add(range.end - range.start, Ordering::Relaxed);
+            match broken {
+                Some((_, after, kind)) if range.end >= after => {
+                    Err(io::Error::new(kind, "the storage's own words"))
+                }
+                _ => Ok(body.slice(range.start as usize..range.end as usize)),
+            }
+        }))
+    }
+
+    fn stat(&self, url: &str) -> io::Result<StoredFile> {
+        self.stats.update(|count| count + 1);
+        Ok(stored(url.rsplit('/').next().unwrap(), self.object(url)?))
+    }
+
+    fn allowance(&self) -> &Allowance {
+        &self.allowance
+    }
+
     fn list<'a>(
         &'a self,
         folder: &str,
         after: &str,
     ) -> Box<dyn Iterator<Item = io::Result<StoredFile>> + 'a> {
         self.lists.update(|count| count + 1);
-        let (folder, after) = (folder.to_owned(), after.to_owned());
-        Box::new(self.objects.iter().filter_map(move |(url, (body, time))| {
+        let folder = folder.to_owned();
+        let after = after.to_owned();
+        Box::new(self.objects.iter().filter_map(move |(url, object)| {
             let name = url.strip_prefix(&folder)?;
-            (!name.contains('/') && *name > *after).then(|| {
-                Ok(StoredFile {
-                    name: name.to_owned(),
-                    size: body.len() as u64,
-                    modified: Time::from_timestamp(*time, 0).unwrap(),
-                })
-            })
+            (!name.contains('/') && *name > *after).then(|| Ok(stored(name, object)))
         }))
     }
 }

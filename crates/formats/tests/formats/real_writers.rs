@@ -90,24 +90,23 @@ fn generated_tables_read_as_their_writers_read_them() {
 }
 
 #[test]
-fn an_iceberg_table_without_deletes_costs_one_call() {
+fn an_iceberg_table_without_deletes_costs_its_metadata_file_and_manifest_list() {
     let (lake, tables) = captured();
     for (location, expected) in tables
         .iter()
         .filter(|(_, table)| table["format"] == "iceberg")
     {
-        let table = iceberg::Table::read(&lake, location).unwrap();
+        let table = iceberg::Table::read(&lake, location, None).unwrap();
+        assert_eq!(lake.calls(), (vec![location.clone()], 0));
+        let numbers = table.measure(&lake).unwrap();
+        let details = &expected["details"];
+        assert_eq!(json!(numbers.metrics.file_count), details["data_files"]);
+        assert_eq!(json!(numbers.health.delete_files), details["delete_files"]);
         assert_eq!(
-            lake.calls(),
-            (vec![table.metadata_location().to_owned()], 0)
+            lake.calls().0.len() > 1,
+            details["delete_files"] != 0,
+            "{location}"
         );
-        let has_deletes = expected["details"]["delete_files"] != 0;
-        assert_eq!(table.needs_manifests(), has_deletes);
-        assert_eq!(
-            table.summary_metrics() != table.metrics(&lake).unwrap(),
-            has_deletes
-        );
-        assert_eq!(!lake.calls().0.is_empty(), has_deletes);
     }
 }
 

@@ -5,7 +5,7 @@ use athena_agent_model::DataType;
 use serde_json::json;
 
 use crate::delta_writer::{TABLE, metadata, protocol};
-use crate::iceberg_metadata::{METADATA, table};
+use crate::iceberg_writer::{METADATA, table};
 use crate::lake::Lake;
 
 #[test]

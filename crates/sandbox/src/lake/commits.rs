@@ -15,7 +15,8 @@ impl Lake {
     /// Appends one file of `rows` and `bytes` to an Iceberg table. A table that does not exist is
     /// made, at `s3://lake/DATABASE/NAME`, with the columns `id` and `note`.
     ///
-    /// The snapshot has a full summary but no manifests, so the table must have no delete files.
+    /// The snapshot has a summary and a manifest list that agree, but no manifests, so the table must
+    /// have no delete files.
     pub fn append_iceberg(
         &mut self,
         database: &str,
@@ -36,17 +37,20 @@ impl Lake {
         let is_current =
             |snapshot: &&Value| snapshot["snapshot-id"] == metadata["current-snapshot-id"];
         let parent = snapshots.iter().find(is_current).unwrap_or(&Value::Null);
-        let total = |key: &str, added: u64| {
-            let before: u64 = text(&parent["summary"][key]).parse().unwrap_or(0);
-            before.saturating_add(added).to_string()
-        };
+        let before = |key: &str| text(&parent["summary"][key]).parse::<u64>().unwrap_or(0);
+        let total = |key: &str, added: u64| before(key).saturating_add(added).to_string();
         let sequence = metadata["last-sequence-number"].as_u64().unwrap_or(0) + 1;
-        let (id, millis) = (fastrand::i64(1..), at.timestamp_millis());
+        let id = fastrand::i64(1..);
+        let millis = at.timestamp_millis();
+        let list_url = format!("{location}/metadata/snap-{id}.avro");
+        let counts = [1, before("total-data-files"), rows, before("total-records")];
+        let list = manifest_list(&format!("{location}/metadata/{id}-m0.avro"), counts);
+        self.put_object(&list_url, list.into(), at);
         let mut snapshot = json!({
             "sequence-number": sequence,
             "snapshot-id": id,
             "timestamp-ms": millis,
-            "manifest-list": format!("{location}/metadata/snap-{id}.avro"),
+            "manifest-list": list_url,
             "schema-id": metadata["current-schema-id"],
             "summary": {
                 "operation": "append",
@@ -128,10 +132,8 @@ impl Lake {
         let last: Option<u64> = commits.iter().filter_map(version_of).max();
         let version = last.map_or(0, |last| last + 1);
 
-        let (file, millis) = (
-            format!("part-{}.parquet", Uuid::new_v4()),
-            at.timestamp_millis(),
-        );
+        let file = format!("part-{}.parquet", Uuid::new_v4());
+        let millis = at.timestamp_millis();
         let mut actions = vec![json!({"commitInfo": {"timestamp": millis, "operation": "WRITE"}})];
         if version == 0 {
             let field =
@@ -179,4 +181,49 @@ fn empty_iceberg(location: &str) -> Value {
         "sort-orders": [{"order-id": 0, "fields": []}],
         "properties": {},
     })
+}
+
+/// An Avro file that lists one manifest, with its added and existing files, and then rows.
+///
+/// It is encoded by hand because the Avro library's settings are fixed by its first use in a
+/// process, and in the demo that use must be the agent's.
+fn manifest_list(manifest_url: &str, counts: [u64; 4]) -> Vec<u8> {
+    const MARKER: [u8; 16] = *b"sandbox-manifest";
+    let schema = json!({"type": "record", "name": "manifest_file", "fields": [
+        {"name": "manifest_path", "type": "string"},
+        {"name": "added_files_count", "type": "int"},
+        {"name": "existing_files_count", "type": "int"},
+        {"name": "added_rows_count", "type": "long"},
+        {"name": "existing_rows_count", "type": "long"},
+    ]});
+    let record = [
+        avro_bytes(manifest_url.as_bytes()),
+        counts.map(avro_long).concat(),
+    ]
+    .concat();
+    let header = [
+        avro_long(1),
+        avro_bytes(b"avro.schema"),
+        avro_bytes(schema.to_string().as_bytes()),
+        avro_long(0),
+    ];
+    let block = [avro_long(1), avro_bytes(&record)];
+    [
+        &b"Obj\x01"[..],
+        &header.concat(),
+        &MARKER,
+        &block.concat(),
+        &MARKER,
+    ]
+    .concat()
+}
+
+fn avro_long(number: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    prost::encoding::encode_varint(number << 1, &mut bytes);
+    bytes
+}
+
+fn avro_bytes(bytes: &[u8]) -> Vec<u8> {
+    [&avro_long(bytes.len() as u64), bytes].concat()
 }

@@ -21,5 +21,5 @@ pub(crate) use facts::Address;
 pub use facts::Facts;
 pub(crate) use hive::{HiveTable, Statistics};
 pub use list::Database;
-pub(crate) use storage::Storage;
+pub(crate) use storage::{LastRead, Storage, reason_for};
 pub use view::ViewBody;

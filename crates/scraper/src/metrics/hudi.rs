@@ -1,39 +1,46 @@
-//! A Hudi table's freshness, from the names on its timeline.
+//! Measures a Hudi table, of which only the freshness can be known.
 
-use athena_agent_model::Time;
-use futures::TryStreamExt;
+use athena_agent_formats::{Numbers, hudi};
+use athena_agent_model::{Reason, TableName};
 
-use super::budget::{Budget, Stop, if_affordable};
-use crate::s3::Depth;
+use super::{Measurement, Memo, Note};
+use crate::catalog::reason_for;
 use crate::{Error, S3Url, Scraper};
 
 impl Scraper {
-    pub(super) async fn last_hudi_commit(&self, table: &S3Url) -> Result<Option<Time>, Error> {
-        let budget = Budget::new(self.settings().calls_per_table);
-        let (mut commit, mut delta_commit, mut replacement) = (None, None, None);
-        let read = async {
-            // Hudi 1.0 moved the timeline into a folder of its own.
-            for timeline in [".hoodie/", ".hoodie/timeline/"] {
-                let mut pages =
-                    budget.pay_for(self.0.s3.list(&table.join(timeline), Depth::OneLevel, None));
-                while let Some(page) = pages.try_next().await? {
-                    for file in page.files {
-                        let latest: &mut Option<Time> = match file.key.rsplit('.').next() {
-                            Some("commit") => &mut commit,
-                            Some("deltacommit") => &mut delta_commit,
-                            Some("replacecommit") => &mut replacement,
-                            _ => continue,
-                        };
-                        *latest = (*latest).max(Some(file.modified));
-                    }
-                }
-            }
-            Ok::<_, Stop>(())
+    pub(super) async fn measure_hudi(
+        &self,
+        name: &TableName,
+        folder: &S3Url,
+        note: Option<Note>,
+    ) -> Result<Measurement, Error> {
+        let previous = match note {
+            Some(Note::Hudi(previous)) => Some(previous),
+            _ => None,
         };
-        let is_whole = if_affordable(read.await)?.is_some();
-        // Where there are delta commits, a plain one is compaction. A replacement may be either
-        // an overwrite or clustering, so after one the time is unknown.
-        let written = delta_commit.or(commit);
-        Ok(written.filter(|_| is_whole && replacement <= written))
+        let mut measurement = Measurement::from(Numbers::absent(Reason::UnsupportedFormat));
+        // It is kept through a failure, since a later read may still continue from it.
+        measurement.memo = previous.clone().map(|previous| Memo(Note::Hudi(previous)));
+        if !self.settings().read_s3 {
+            measurement.absences.updated_at = Some(Reason::S3Off);
+            return Ok(measurement);
+        }
+        let location = folder.to_string();
+        let read = self.read_metadata(name, move |s3| {
+            hudi::last_write(s3, &location, previous.as_ref())
+        });
+        match read.await {
+            Ok(Some(write)) => {
+                measurement.metrics.updated_at = Some(write.at);
+                measurement.absences.updated_at = None;
+                measurement.memo = Some(Memo(Note::Hudi(write)));
+            }
+            Ok(None) => measurement.absences.updated_at = Some(Reason::HistoryExpired),
+            Err(error) => {
+                measurement.absences.updated_at = Some(reason_for(&error));
+                return measurement.despite(error);
+            }
+        }
+        Ok(measurement)
     }
 }

@@ -1,16 +1,41 @@
 //! Measures an Iceberg table from its metadata.
 
-use athena_agent_model::{Metrics, TableName};
+use athena_agent_formats::Numbers;
+use athena_agent_formats::iceberg::{History, Table};
+use athena_agent_model::{Absences, Metrics, TableName};
 use serde::{Deserialize, Serialize};
 
 use super::{Measurement, Memo, Note};
+use crate::catalog::{LastRead, reason_for};
 use crate::{Error, Scraper};
 
-/// Numbers that took manifests or queries. They hold until the next commit.
+/// The last numbers, which hold until the next commit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct LastCount {
-    metadata_location: String,
-    metrics: Metrics,
+    metadata_location: Option<String>,
+    numbers: Numbers,
+    /// Lets a later scan keep the freshness after the snapshots have expired.
+    history: Option<History>,
+}
+
+impl From<LastCount> for Measurement {
+    fn from(count: LastCount) -> Self {
+        Self {
+            memo: Some(Memo(Note::Iceberg(Box::new(count.clone())))),
+            ..count.numbers.into()
+        }
+    }
+}
+
+impl From<Numbers> for Measurement {
+    fn from(numbers: Numbers) -> Self {
+        Self {
+            metrics: numbers.metrics,
+            absences: numbers.absences,
+            health: numbers.health,
+            ..Self::default()
+        }
+    }
 }
 
 impl Scraper {
@@ -18,53 +43,79 @@ impl Scraper {
         &self,
         name: &TableName,
         location: Option<&str>,
-        table: Option<&athena_agent_formats::iceberg::Table>,
+        table: &LastRead<Table>,
         note: Option<Note>,
     ) -> Result<Measurement, Error> {
         let may_scan = self.settings().iceberg_metrics_scan;
-        let is_enough = |metrics: &Metrics| metrics.row_count.is_some() || !may_scan;
-        let noted = |metrics: Metrics| {
-            let note = location.map(|location| {
-                Note::Iceberg(LastCount {
-                    metadata_location: location.to_owned(),
-                    metrics,
-                })
-            });
-            Measurement {
-                metrics,
-                memo: note.map(Memo),
-                ..Measurement::default()
-            }
+        let is_enough = |numbers: &Numbers| numbers.metrics.row_count.is_some() || !may_scan;
+        let last = match note {
+            Some(Note::Iceberg(last)) => Some(*last),
+            _ => None,
         };
-        if let Some(Note::Iceberg(LastCount {
-            metadata_location,
-            metrics,
-        })) = note
-            && location == Some(&metadata_location)
-            && is_enough(&metrics)
+        if let Some(last) = &last
+            && location.is_some()
+            && location == last.metadata_location.as_deref()
+            && is_enough(&last.numbers)
         {
-            return Ok(noted(metrics));
+            return Ok(last.clone().into());
         }
-        let mut known = table.map(|table| table.summary_metrics());
-        if let Some(table) = table.filter(|table| table.needs_manifests()).cloned() {
+
+        // Until it has a location, the next measurement tries again.
+        let mut count = LastCount {
+            metadata_location: None,
+            numbers: Numbers::default(),
+            history: last.and_then(|last| last.history),
+        };
+        let mut problem = None;
+        match table.current() {
+            Err(reason) => count.numbers = Numbers::absent(reason),
+            Ok(table) => {
+                count.history = table.history().cloned();
+                let table = table.clone();
+                match self.read_metadata(name, move |s3| table.measure(s3)).await {
+                    Ok(numbers) => {
+                        count.numbers = numbers;
+                        count.metadata_location = location.map(str::to_owned);
+                    }
+                    Err(error) => {
+                        count.numbers = freshness_alone(count.history.as_ref(), &error);
+                        problem =
+                            Some(error).filter(|error| !may_scan || !error.is_permission_error());
+                    }
+                }
+            }
+        }
+        if problem.is_none() && !is_enough(&count.numbers) {
             match self
-                .0
-                .s3
-                .read_metadata(name, move |s3| table.metrics(s3))
+                .scan_iceberg(name, &count.numbers, count.history.as_ref())
                 .await
             {
-                Ok(metrics) if is_enough(&metrics) => return Ok(noted(metrics)),
-                Ok(metrics) => known = Some(metrics),
-                Err(error) if may_scan && error.is_permission_error() => known = None,
-                Err(error) => return Measurement::from(known.unwrap_or_default()).despite(error),
+                Ok((numbers, history)) => {
+                    count = LastCount {
+                        metadata_location: location.map(str::to_owned),
+                        numbers,
+                        history,
+                    };
+                }
+                Err(error) => problem = Some(error),
             }
         }
-        if is_enough(&known.unwrap_or_default()) {
-            return Ok(known.unwrap_or_default().into());
+        match problem {
+            Some(error) => Measurement::from(count).despite(error),
+            None => Ok(count.into()),
         }
-        match self.scan_iceberg(name, known).await {
-            Ok(metrics) => Ok(noted(metrics)),
-            Err(error) => Measurement::from(known.unwrap_or_default()).despite(error),
-        }
+    }
+}
+
+/// A summary's totals are not sent unchecked, but its time needs no manifest.
+fn freshness_alone(history: Option<&History>, error: &Error) -> Numbers {
+    let metrics = Metrics {
+        updated_at: history.and_then(History::updated_at),
+        ..Metrics::default()
+    };
+    Numbers {
+        metrics,
+        absences: Absences::default().or(&metrics, reason_for(error)),
+        ..Numbers::default()
     }
 }

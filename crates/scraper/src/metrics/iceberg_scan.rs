@@ -1,148 +1,167 @@
 //! Asks Athena for an Iceberg table's numbers, where its metadata is closed to us or cannot settle them.
 
-use std::collections::HashMap;
-
-use athena_agent_model::{Metrics, TableName, Time};
+use athena_agent_formats::Numbers;
+use athena_agent_formats::iceberg::{History, Snapshot, Summary};
+use athena_agent_model::{Metrics, Reason, StorageHealth, TableName};
 use athena_agent_sql::quote_identifier;
 
 use crate::{Error, Scraper, Value};
 
 /// A snapshot that changes data counts some of these in its summary.
-const CHANGES: [&str; 4] = [
+const FILE_COUNTS: [&str; 4] = [
     "added-data-files",
     "deleted-data-files",
     "added-delete-files",
     "removed-delete-files",
 ];
+/// How many of the newest snapshots are searched for the last change.
+const MAX_SNAPSHOTS: usize = 5000;
 
-struct Snapshot {
-    parent: Option<i64>,
-    committed_at: Option<Time>,
-    operation: Option<String>,
-    counts_files: bool,
+#[derive(Default)]
+struct Snapshots {
+    newest: Vec<Snapshot>,
+    count: u64,
+    current: Option<CurrentSnapshot>,
+}
+
+/// After a rollback this is not the newest.
+struct CurrentSnapshot {
+    id: i64,
     total_records: Option<u64>,
     total_delete_files: Option<u64>,
 }
 
-impl Snapshot {
-    /// `None` where the summaries do not tell.
-    fn changed_data(&self, parent: Option<&Self>) -> Option<bool> {
-        match self.operation.as_deref()? {
-            "replace" => Some(false),
-            _ if self.counts_files => Some(true),
-            // Either it is empty, or its writer keeps only totals.
-            _ => Some(self.total_records? != parent?.total_records?),
-        }
-    }
-}
-
 impl Scraper {
-    /// Completes what the metadata files gave, if they could be read at all.
+    /// Completes `known`, which is what the metadata files gave. Also gives the table's new history.
     pub(super) async fn scan_iceberg(
         &self,
         name: &TableName,
-        known: Option<Metrics>,
-    ) -> Result<Metrics, Error> {
-        let mut metrics = match known {
-            Some(metrics) => metrics,
-            None => self.read_metadata_tables(name).await?,
+        known: &Numbers,
+        history: Option<&History>,
+    ) -> Result<(Numbers, Option<History>), Error> {
+        let (mut numbers, history) = match known.metrics.size_bytes {
+            Some(_) => (known.clone(), history.cloned()),
+            None => self.query_metadata_tables(name, history).await?,
         };
-        if metrics.row_count.is_none() {
+        if numbers.metrics.row_count.is_none() {
             let sql = format!("SELECT count(*) FROM {}", relation(name, ""));
-            metrics.row_count = self.numbers(name, &sql).await?.first().copied().flatten();
+            numbers.metrics.row_count = self
+                .query_counts(name, &sql)
+                .await?
+                .first()
+                .copied()
+                .flatten();
+            numbers.absences = numbers.absences.or(&numbers.metrics, Reason::DeleteFiles);
         }
-        Ok(metrics)
+        Ok((numbers, history))
     }
 
-    async fn read_metadata_tables(&self, name: &TableName) -> Result<Metrics, Error> {
-        let (snapshots, current) = self.snapshots(name).await?;
+    async fn query_metadata_tables(
+        &self,
+        name: &TableName,
+        previous: Option<&History>,
+    ) -> Result<(Numbers, Option<History>), Error> {
+        let mut snapshots = self.query_snapshots(name).await?;
         let files = format!(
-            "SELECT coalesce(sum(file_size_in_bytes), 0), coalesce(sum(record_count), 0) FROM {} WHERE content = 0",
+            "SELECT coalesce(sum(file_size_in_bytes), 0), coalesce(sum(record_count), 0), count(*) \
+             FROM {} WHERE content = 0",
             relation(name, "$files")
         );
         let partitions = format!(
-            "SELECT coalesce(sum(total_size), 0), coalesce(sum(record_count), 0) FROM {}",
+            "SELECT coalesce(sum(total_size), 0), coalesce(sum(record_count), 0), \
+             coalesce(sum(file_count), 0) FROM {}",
             relation(name, "$partitions")
         );
         // `$files` shows column bounds, so Lake Formation may refuse it alone.
-        let totals = match self.numbers(name, &files).await {
-            Err(error) if !error.kind().is_transient() => self.numbers(name, &partitions).await?,
+        let totals = match self.query_counts(name, &files).await {
+            Err(error) if !error.kind().is_transient() => {
+                self.query_counts(name, &partitions).await?
+            }
             totals => totals?,
         };
         let total = |index: usize| totals.get(index).copied().flatten();
-        let current = current.and_then(|id| snapshots.get(&id));
+        let current = snapshots.current.as_ref();
         // The files' counts include deleted rows, and a commit may have come between the queries.
         let is_exact = |rows: &u64| match current {
             Some(now) => now.total_delete_files == Some(0) && now.total_records == Some(*rows),
             None => *rows == 0,
         };
-        let parent = |snapshot: &Snapshot| snapshots.get(&snapshot.parent?);
-        let last_change = std::iter::successors(current, |snapshot| parent(snapshot))
-            .take(snapshots.len())
-            .map_while(|snapshot| Some((snapshot, snapshot.changed_data(parent(snapshot))?)))
-            .find(|(_, has_changed)| *has_changed);
-        Ok(Metrics {
+        let history =
+            current.and_then(|now| History::trace(&mut snapshots.newest, now.id, previous));
+        let metrics = Metrics {
             row_count: total(1).filter(is_exact),
             size_bytes: total(0),
-            updated_at: last_change.and_then(|(snapshot, _)| snapshot.committed_at),
-            file_count: None,
-        })
+            updated_at: history.as_ref().and_then(History::updated_at),
+            file_count: total(2),
+        };
+        let health = StorageHealth {
+            delete_files: current.and_then(|now| now.total_delete_files).unwrap_or(0),
+            snapshots: snapshots.count,
+            ..StorageHealth::default()
+        };
+        Ok((Numbers::new(metrics, health, Reason::DeleteFiles), history))
     }
 
-    /// Every snapshot by its id, and the current one's id, which after a rollback is not the newest.
-    async fn snapshots(
-        &self,
-        name: &TableName,
-    ) -> Result<(HashMap<i64, Snapshot>, Option<i64>), Error> {
-        // Whole summaries would be a kilobyte for each of maybe 100,000 snapshots.
+    async fn query_snapshots(&self, name: &TableName) -> Result<Snapshots, Error> {
+        // A whole summary is about a kilobyte, so only these numbers are fetched.
         let number = |key: &str| format!("try_cast(element_at(s.summary, '{key}') AS bigint)");
         let sql = format!(
-            "SELECT s.snapshot_id, s.parent_id, s.committed_at, s.operation, {}, {}, {}, r.name \
-             FROM {} s LEFT JOIN {} r ON r.snapshot_id = s.snapshot_id AND r.name = 'main'",
-            CHANGES.map(|key| number(key) + " > 0").join(" OR "),
+            "SELECT s.snapshot_id, s.parent_id, s.committed_at, s.operation, {}, {}, {}, r.name, \
+             count(*) OVER () \
+             FROM {} s LEFT JOIN {} r ON r.snapshot_id = s.snapshot_id AND r.name = 'main' \
+             ORDER BY r.name NULLS LAST, s.committed_at DESC LIMIT {MAX_SNAPSHOTS}",
+            FILE_COUNTS.map(|key| number(key) + " > 0").join(" OR "),
             number("total-records"),
             number("total-delete-files"),
             relation(name, "$snapshots"),
             relation(name, "$refs"),
         );
-        let (mut snapshots, mut current) = (HashMap::new(), None);
+        let mut snapshots = Snapshots::default();
         for row in self.ask_about(name, &sql).await? {
-            let [
-                Value::Integer(id),
-                parent,
-                committed_at,
-                operation,
-                counts_files,
-                total_records,
-                total_delete_files,
-                branch,
-            ] = row.as_slice()
-            else {
-                continue;
-            };
-            let snapshot = Snapshot {
-                parent: parent.integer(),
-                committed_at: committed_at.time(),
-                operation: operation.text().map(str::to_owned),
-                counts_files: *counts_files == Value::Boolean(true),
-                total_records: count(total_records),
-                total_delete_files: count(total_delete_files),
-            };
-            snapshots.insert(*id, snapshot);
-            current = current.or(branch.text().map(|_| *id));
+            snapshots.add(&row);
         }
-        Ok((snapshots, current))
+        Ok(snapshots)
     }
 
     /// The first row's cells, as counts.
-    async fn numbers(&self, name: &TableName, sql: &str) -> Result<Vec<Option<u64>>, Error> {
-        let row = self
-            .ask_about(name, sql)
-            .await?
-            .into_iter()
-            .next()
-            .unwrap_or_default();
-        Ok(row.iter().map(count).collect())
+    async fn query_counts(&self, name: &TableName, sql: &str) -> Result<Vec<Option<u64>>, Error> {
+        let rows = self.ask_about(name, sql).await?;
+        Ok(rows.iter().take(1).flatten().map(count).collect())
+    }
+}
+
+impl Snapshots {
+    fn add(&mut self, row: &[Value]) {
+        let [
+            Value::Integer(id),
+            parent,
+            committed_at,
+            operation,
+            counts_files,
+            total_records,
+            total_delete_files,
+            branch,
+            all_snapshots,
+        ] = row
+        else {
+            return;
+        };
+        let counts_files = *counts_files == Value::Boolean(true);
+        self.count = count(all_snapshots).unwrap_or(0);
+        self.newest.extend(committed_at.time().map(|time| Snapshot {
+            id: *id,
+            parent_id: parent.integer(),
+            sequence_number: 0,
+            timestamp_ms: time.timestamp_millis(),
+            summary: Summary::new(operation.text(), counts_files, count(total_records)),
+        }));
+        if branch.text().is_some() {
+            self.current = Some(CurrentSnapshot {
+                id: *id,
+                total_records: count(total_records),
+                total_delete_files: count(total_delete_files),
+            });
+        }
     }
 }
 

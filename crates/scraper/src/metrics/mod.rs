@@ -41,7 +41,9 @@ pub struct Memo(Note);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Note {
-    Iceberg(iceberg::LastCount),
+    Iceberg(Box<iceberg::LastCount>),
+    Delta(delta::FooterCount),
+    Hudi(athena_agent_formats::hudi::LastWrite),
     Large(hive::Survey),
 }
 
@@ -75,7 +77,7 @@ impl Scraper {
                 "its metadata could not be read this time",
             ));
         }
-        let (note, read_s3) = (memo.map(|memo| memo.0), self.settings().read_s3);
+        let note = memo.map(|memo| memo.0);
         let measured = match &facts.storage {
             Storage::Hive(table) if table.is_indirect => {
                 let measured = self.measure_hive(name, table, note).await;
@@ -86,12 +88,11 @@ impl Scraper {
             }
             Storage::Hive(table) => self.measure_hive(name, table, note).await,
             Storage::Iceberg { location, table } => {
-                self.measure_iceberg(name, location.as_deref(), table.as_deref(), note)
+                self.measure_iceberg(name, location.as_deref(), table, note)
                     .await
             }
-            Storage::Delta { table, .. } => self.measure_delta(table.as_deref()),
-            Storage::Hudi(folder) if read_s3 => self.last_hudi_commit(folder).await.map(fresh_at),
-
+            Storage::Delta { table, .. } => self.measure_delta(name, table, note).await,
+            Storage::Hudi(folder) => self.measure_hudi(name, folder, note).await,
             _ => Ok(Measurement::default()),
         };
         measured.or_else(|error| Measurement::default().despite(error))

@@ -18,7 +18,6 @@ use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 pub(crate) use self::list::{Depth, File, Page};
 pub(crate) use self::read::{ByteRange, ObjectPart};
@@ -38,8 +37,6 @@ pub(crate) struct S3 {
     lists_restore_status: bool,
     /// The process's budget, [`Shared::memory`].
     pub memory: MemoryBudget,
-    /// Bounds the threads that parse metadata files.
-    pub readers: Arc<Semaphore>,
 }
 
 impl S3 {
@@ -54,7 +51,6 @@ impl S3 {
             payer: settings.requester_pays.then_some(RequestPayer::Requester),
             lists_restore_status: false,
             memory: shared.memory.clone(),
-            readers: Arc::new(Semaphore::new(settings.concurrency.max(1))),
         }
     }
 

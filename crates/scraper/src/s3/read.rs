@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use athena_agent_model::Time;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::operation::get_object::builders::GetObjectFluentBuilder;
 use aws_sdk_s3::operation::get_object::{GetObjectError, GetObjectOutput};
@@ -11,7 +12,7 @@ use aws_smithy_runtime_api::client::result::{ConnectorError, SdkError};
 use bytes::Bytes;
 
 use super::{S3, S3Url};
-use crate::{Error, ErrorKind, Operation};
+use crate::{Error, ErrorKind, Operation, aws};
 
 /// Which bytes of an object to read. A range that reaches past the object is cut to fit.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,6 +30,7 @@ pub(crate) struct ObjectPart {
     /// The size of the whole object.
     pub object_size: u64,
     pub etag: Option<String>,
+    pub modified: Option<Time>,
 }
 
 impl From<Range<u64>> for ByteRange {
@@ -103,6 +105,7 @@ impl S3 {
                 bytes: self.download(reply.body, length).await?,
                 object_size,
                 etag: reply.e_tag,
+                modified: reply.last_modified.and_then(aws::time),
             }))
         };
         let part = self.call(Operation::GetObject, &url.bucket, send).await?;
