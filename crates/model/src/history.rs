@@ -44,7 +44,7 @@ pub struct QueryLog {
 }
 
 /// How a query ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 pub enum QueryStatus {
     /// It ran to the end.
     Success,

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatchPattern;
 
-use crate::dbt::with_originals;
+use crate::short_lived::with_originals;
 use crate::{DatabaseName, TableName};
 
 const MAX_PATTERN_CHARS: usize = 256;
@@ -113,11 +113,13 @@ pub struct Rule {
 }
 
 impl Rule {
-    fn reaches(&self, name: &DatabaseName) -> bool {
+    /// Whether it matches the database, whatever it says of tables.
+    pub fn reaches(&self, name: &DatabaseName) -> bool {
         self.database.matches(name.catalog()) && self.schema.matches(name.database())
     }
 
-    fn matches(&self, name: &TableName) -> bool {
+    /// Whether it matches the table.
+    pub fn matches(&self, name: &TableName) -> bool {
         self.reaches(name.parent()) && self.table.matches(name.table())
     }
 }
@@ -146,8 +148,12 @@ impl Scope {
     /// Whether an exclude rule names the table, or the one that dbt copied it from. That says more
     /// than not being included.
     pub fn excludes(&self, name: &TableName) -> bool {
-        let mut rules = (self.exclude.iter()).filter(|rule| rule.reaches(name.parent()));
-        rules.any(|rule| with_originals(name.table()).any(|table| rule.table.matches(table)))
+        self.exclude.iter().any(|rule| {
+            // With dbt's `temp_schema`, a copy lies in another database than its original.
+            let is_copy_elsewhere = name.is_dbt_copy() && !rule.table.matches_all();
+            (rule.reaches(name.parent()) || is_copy_elsewhere)
+                && with_originals(name.table()).any(|table| rule.table.matches(table))
+        })
     }
 
     /// Whether some table of the database could be in scope.
@@ -222,6 +228,14 @@ mod tests {
             assert!(scope.contains(&table("shop", &format!("users{copy}"))));
         }
         assert!(scope.contains(&table("shop", "users_pii__hashed")));
+    }
+
+    #[test]
+    fn a_copy_of_an_excluded_table_is_excluded_in_any_database() {
+        let scope = scope(json!({"exclude": [{"schema": "hr", "table": "pay"}]}));
+        assert!(scope.excludes(&table("scratch", "pay__dbt_tmp")));
+        assert!(scope.excludes(&table("hr", "pay__dbt_tmp_snapshot")));
+        assert!(scope.contains(&table("scratch", "pay")));
     }
 
     #[test]

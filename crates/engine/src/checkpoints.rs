@@ -1,0 +1,150 @@
+//! Changes a connection's checkpoint without losing another agent's change.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use athena_agent_store::{Checkpoint, ConnectionFolder};
+use tokio::sync::Mutex;
+
+use crate::Error;
+
+const MAX_CONFLICTS: usize = 20;
+
+/// Where a checkpoint is kept.
+#[async_trait]
+pub trait CheckpointStorage: Send + Sync {
+    /// Its path or URL, for messages.
+    fn place(&self) -> String;
+
+    /// The stored JSON and a tag of that version, if there is a checkpoint.
+    async fn load(&self) -> Result<Option<(Vec<u8>, String)>, Error>;
+
+    /// Replaces the version that has this tag, or none. Gives false if another writer came first.
+    async fn save(&self, json: Vec<u8>, over: Option<String>) -> Result<bool, Error>;
+}
+
+/// On disk, where the state folder's lock keeps other writers away.
+#[async_trait]
+impl CheckpointStorage for ConnectionFolder {
+    fn place(&self) -> String {
+        self.checkpoint_path().display().to_string()
+    }
+
+    async fn load(&self) -> Result<Option<(Vec<u8>, String)>, Error> {
+        let folder = self.clone();
+        let json = tokio::task::spawn_blocking(move || folder.read_checkpoint()).await;
+        Ok(json
+            .map_err(|_| Error::Internal)??
+            .map(|json| (json, String::new())))
+    }
+
+    async fn save(&self, json: Vec<u8>, _: Option<String>) -> Result<bool, Error> {
+        let folder = self.clone();
+        let written = tokio::task::spawn_blocking(move || folder.write_checkpoint(&json)).await;
+        written.map_err(|_| Error::Internal)??;
+        Ok(true)
+    }
+}
+
+/// A checkpoint that ends with the process. Clones share it.
+#[derive(Debug, Clone, Default)]
+pub struct MemoryCheckpoint(Arc<parking_lot::Mutex<Option<Vec<u8>>>>);
+
+impl MemoryCheckpoint {
+    /// Starts with this JSON.
+    pub fn holding(json: impl Into<Vec<u8>>) -> Self {
+        Self(Arc::new(Some(json.into()).into()))
+    }
+}
+
+#[async_trait]
+impl CheckpointStorage for MemoryCheckpoint {
+    fn place(&self) -> String {
+        "memory".to_owned()
+    }
+
+    async fn load(&self) -> Result<Option<(Vec<u8>, String)>, Error> {
+        Ok(self.0.lock().clone().map(|json| (json, String::new())))
+    }
+
+    async fn save(&self, json: Vec<u8>, _: Option<String>) -> Result<bool, Error> {
+        *self.0.lock() = Some(json);
+        Ok(true)
+    }
+}
+
+/// One connection's checkpoint.
+pub struct Checkpoints {
+    storage: Arc<dyn CheckpointStorage>,
+    /// As it was last read or written. Locked for the whole of a change.
+    latest: Arc<Mutex<Option<Checkpoint>>>,
+}
+
+impl Checkpoints {
+    /// Nothing is read yet.
+    pub fn new(storage: impl CheckpointStorage + 'static) -> Self {
+        Self {
+            storage: Arc::new(storage),
+            latest: Arc::default(),
+        }
+    }
+
+    /// Its path or URL.
+    pub fn place(&self) -> String {
+        self.storage.place()
+    }
+
+    /// Looks at the checkpoint as this process last saw it.
+    pub async fn read<T>(&self, look: impl FnOnce(&Checkpoint) -> T) -> Result<T, Error> {
+        let mut latest = self.latest.lock().await;
+        Ok(look(match &mut *latest {
+            Some(checkpoint) => checkpoint,
+            unread => unread.insert(self.load().await?.0),
+        }))
+    }
+
+    /// Reads the stored checkpoint, applies `change` and saves it. So a damaged one is never
+    /// overwritten, and after another agent's write `change` is applied again, on top of that.
+    pub async fn update<T>(&self, change: impl Fn(&mut Checkpoint) -> T) -> Result<T, Error> {
+        let mut latest = self.latest.clone().lock_owned().await;
+        for _ in 0..MAX_CONFLICTS {
+            *latest = None;
+            let (stored, version) = self.load().await?;
+            let mut changed = stored.clone();
+            let answer = change(&mut changed);
+            if changed != stored {
+                let storage = self.storage.clone();
+                let json = changed.to_json().into_bytes();
+                // The task keeps the lock, so that a write whose caller has gone cannot overlap the next.
+                let save = tokio::spawn(async move { (storage.save(json, version).await, latest) });
+                let (is_saved, lock) = save.await.map_err(|_| Error::Internal)?;
+                latest = lock;
+                if !is_saved? {
+                    continue;
+                }
+            }
+            *latest = Some(changed);
+            return Ok(answer);
+        }
+        Err(Error::CheckpointContended(self.place()))
+    }
+
+    /// Fails if the checkpoint is that of another account or region.
+    pub async fn ensure_instance(&self, instance: &str) -> Result<(), Error> {
+        match self.read(|checkpoint| checkpoint.instance.clone()).await? {
+            Some(stored) if stored != instance => Err(Error::OtherInstance {
+                place: self.place(),
+                stored,
+                current: instance.to_owned(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    async fn load(&self) -> Result<(Checkpoint, Option<String>), Error> {
+        Ok(match self.storage.load().await? {
+            Some((json, version)) => (Checkpoint::parse(&json, &self.place())?, Some(version)),
+            None => (Checkpoint::default(), None),
+        })
+    }
+}

@@ -1,0 +1,403 @@
+//! Gives a destination the records after its position, and moves that position when it is told to.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use athena_agent_model::{HISTORY_KEPT, Time};
+use athena_agent_store::checkpoint::{Position, Refusal, Topic};
+use athena_agent_store::{HistoryProgress, HistoryStatus, Page, Revision, Store, Transaction};
+use chrono::TimeDelta;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Delivery, Origin, Record};
+use crate::Error;
+
+/// The list of refused records is in the checkpoint, which must stay small.
+const MAX_REFUSED: usize = 5000;
+const GIVE_UP_AFTER: TimeDelta = TimeDelta::days(7);
+const MAX_RETRY_DELAY: TimeDelta = TimeDelta::hours(6);
+const RETRIES_PER_PAGE: usize = 200;
+
+/// The records of one topic that one destination has not had yet.
+///
+/// ```ignore
+/// while let Some(page) = feed.next().await? {
+///     send(&page).await?;
+///     feed.count_accepted(page.len());
+///     feed.commit().await?;
+/// }
+/// ```
+pub struct Feed<R> {
+    delivery: Delivery,
+    topic: Topic,
+    /// As it is in the checkpoint.
+    saved: Position,
+    /// As it will be after the next commit.
+    position: Position,
+    through: Revision,
+    /// The refused records whose next try is due.
+    retries: Vec<String>,
+    /// The refused records that have been given again since the last commit.
+    retried: BTreeMap<String, Refusal>,
+    is_from_start: bool,
+    has_missed_withdrawals: bool,
+    has_uncommitted_records: bool,
+    has_uncommitted_progress: bool,
+    records: PhantomData<R>,
+}
+
+impl<R: Record> Feed<R> {
+    pub(super) async fn open(
+        delivery: &Delivery,
+        topic: Topic,
+        saved: Position,
+        through: Revision,
+    ) -> Result<Self, Error> {
+        let epoch = saved.epoch.clone();
+        let revision = saved.revision;
+        let (is_known, status) = delivery
+            .store
+            .read(move |store| {
+                Ok((
+                    store.has_revision(&epoch, revision)?,
+                    store.note::<HistoryStatus>()?,
+                ))
+            })
+            .await?;
+        let is_due = |(_, refusal): &(&String, &Refusal)| delivery.is_retry_due(refusal);
+        let mut feed = Self {
+            delivery: delivery.clone(),
+            topic,
+            retries: saved
+                .refused
+                .iter()
+                .filter(is_due)
+                .map(|(id, _)| id.clone())
+                .collect(),
+            retried: BTreeMap::new(),
+            position: saved.clone(),
+            saved,
+            through,
+            is_from_start: false,
+            has_missed_withdrawals: !is_known || revision < status.withdrawals_forgotten_through,
+            has_uncommitted_records: false,
+            has_uncommitted_progress: false,
+            records: PhantomData,
+        };
+        feed.position.epoch = delivery.store.epoch().to_owned();
+        if !is_known {
+            feed.rewind();
+        }
+        Ok(feed)
+    }
+
+    /// Which topic this is.
+    pub fn topic(&self) -> Topic {
+        self.topic
+    }
+
+    /// Whose records these are.
+    pub fn origin(&self) -> &Origin {
+        &self.delivery.origin
+    }
+
+    /// The store, for what a record refers to. All that it holds has passed the privacy policy.
+    pub fn store(&self) -> &Arc<Store> {
+        &self.delivery.store
+    }
+
+    /// When the latest collection of this cycle began. It is the same for each delivery of one run.
+    pub fn collected_at(&self) -> Time {
+        self.delivery.collected_at
+    }
+
+    /// The present, by AWS's clock.
+    pub fn now(&self) -> Time {
+        (self.delivery.clock)()
+    }
+
+    /// Whether the destination has never taken a record of this topic from this connection.
+    pub fn is_first(&self) -> bool {
+        self.saved.delivered_at.is_none()
+    }
+
+    /// Whether it starts at the store's first record, because the destination or the store is new.
+    /// Queries that the destination already has are left out even then.
+    pub fn is_from_start(&self) -> bool {
+        self.is_from_start
+    }
+
+    /// Whether the destination may hold edges whose withdrawal this feed will not give.
+    pub fn has_missed_withdrawals(&self) -> bool {
+        self.has_missed_withdrawals
+    }
+
+    /// Goes back to the store's first record.
+    pub fn rewind(&mut self) {
+        self.position.revision = 0;
+        self.is_from_start = true;
+    }
+
+    /// The next page: new records first, then refused ones whose next try is due.
+    pub async fn next(&mut self) -> Result<Option<Vec<R>>, Error> {
+        while self.position.revision < self.through {
+            let page = self.next_new().await?;
+            if !page.is_empty() {
+                return Ok(Some(self.give(page)));
+            }
+        }
+        while !self.retries.is_empty() {
+            let page = self.next_retries().await?;
+            if !page.is_empty() {
+                return Ok(Some(self.give(page)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Counts records that the other side took.
+    pub fn count_accepted(&self, records: usize) {
+        self.delivery.counters.add_records(records);
+    }
+
+    /// Reports a record that the other side refused, and that will be sent again without a retry of its own.
+    pub fn count_refused(&self, label: &str, cause: &dyn Display) {
+        self.delivery
+            .counters
+            .add_refused(&format!("{label}: {cause}"));
+    }
+
+    /// Reports that something was withheld, which makes `run --once` exit with 3.
+    pub fn report_problem(&self, message: &str) {
+        self.delivery.counters.add_problem(message);
+    }
+
+    /// Keeps a record that the other side refused, to try it again in later cycles for 7 days.
+    /// `cause` must not quote the record.
+    pub fn set_aside(&mut self, record: &R, cause: &dyn Display) -> Result<(), Error> {
+        let id = record.id();
+        let now = self.now();
+        let since = self.retried.get(&id).map_or(now, |refusal| refusal.since);
+        if now - since > GIVE_UP_AFTER {
+            self.delivery.counters.add_given_up(&format!(
+                "{} is given up after 7 days: {cause}",
+                record.label()
+            ));
+            return Ok(());
+        }
+        if self.position.refused.len() >= MAX_REFUSED {
+            return Err(Error::TooManyRefusals(MAX_REFUSED));
+        }
+        self.count_refused(
+            &record.label(),
+            &format_args!("{cause}; it will be tried again"),
+        );
+        self.position
+            .refused
+            .insert(id, Refusal { since, last: now });
+        Ok(())
+    }
+
+    /// What the destination last noted for this topic, or the default.
+    pub fn note<N: DeserializeOwned + Default>(&self) -> N {
+        N::deserialize(&self.position.note).unwrap_or_default()
+    }
+
+    /// Notes something in the checkpoint with the next commit. Keep it small.
+    pub fn set_note(&mut self, note: &impl Serialize) {
+        self.position.note = serde_json::to_value(note).unwrap_or_default();
+    }
+
+    /// Notes something in the checkpoint now, without moving the position.
+    pub async fn save_note(&mut self, note: &impl Serialize) -> Result<(), Error> {
+        self.set_note(note);
+        let note = self.position.note.clone();
+        self.save(Position {
+            note,
+            ..self.saved.clone()
+        })
+        .await
+    }
+
+    /// Moves the position past every record given so far. Each must have been accepted or set aside.
+    pub async fn commit(&mut self) -> Result<(), Error> {
+        let now = self.now();
+        let has_news = self.has_uncommitted_records
+            || self.has_uncommitted_progress
+            || self.is_from_start
+            || self.has_missed_withdrawals
+                && matches!(self.topic, Topic::ViewLineage | Topic::WriteLineage)
+            || self.position.note != self.saved.note;
+        if !has_news {
+            return Ok(());
+        }
+        if self.has_uncommitted_records {
+            self.position.delivered_at = Some(now);
+        }
+        for coverage in self.position.workgroups.values_mut() {
+            coverage.forget_ids_before(now - HISTORY_KEPT);
+        }
+        self.save(self.position.clone()).await?;
+        self.retried.clear();
+        self.has_uncommitted_records = false;
+        self.has_uncommitted_progress = false;
+        Ok(())
+    }
+
+    /// Saves progress that came without a record, and gives the number of records that wait for a retry.
+    pub(super) async fn close(mut self) -> Result<usize, Error> {
+        if self.has_uncommitted_progress && !self.has_uncommitted_records {
+            self.commit().await?;
+        }
+        Ok(self.saved.refused.len())
+    }
+
+    async fn save(&mut self, position: Position) -> Result<(), Error> {
+        if position == self.saved {
+            return Ok(());
+        }
+        let key = self.delivery.destination.info().key();
+        let replace = |checkpoint: &mut athena_agent_store::Checkpoint| {
+            let stored = checkpoint
+                .destinations
+                .entry(key.clone())
+                .or_default()
+                .entry(self.topic)
+                .or_default();
+            // It is already the new one where a write landed and its reply was lost.
+            let is_ours = *stored == self.saved || *stored == position;
+            if is_ours {
+                stored.clone_from(&position);
+            }
+            is_ours
+        };
+        if !self.delivery.checkpoints.update(replace).await? {
+            return Err(Error::Overtaken);
+        }
+        self.saved = position;
+        Ok(())
+    }
+
+    fn give(&mut self, page: Vec<R>) -> Vec<R> {
+        if !self.position.refused.is_empty() {
+            for record in &page {
+                self.retried
+                    .extend(self.position.refused.remove_entry(&record.id()));
+            }
+            self.retries.retain(|id| !self.retried.contains_key(id));
+        }
+        self.has_uncommitted_records = true;
+        page
+    }
+
+    async fn next_new(&mut self) -> Result<Vec<R>, Error> {
+        let topic = self.topic;
+        let span = self.position.revision..self.through;
+        let read =
+            move |store: &Transaction<'_>| read_span::<R>(store, topic, span.start, span.end);
+        let Span {
+            page,
+            progress,
+            end,
+        } = self.delivery.store.read(read).await?;
+        let mut records: Vec<_> = page.into_iter().map(|(_, record)| record).collect();
+        records.retain(|record| record.admit(&mut self.position));
+        let since = self.position.since.unwrap_or(Time::MIN_UTC);
+        let now = self.now();
+        for progress in &progress {
+            let coverage = self
+                .position
+                .workgroups
+                .entry(progress.workgroup.clone())
+                .or_default();
+            coverage.apply(progress, since, now);
+            self.has_uncommitted_progress = true;
+        }
+        self.position.revision = end;
+        Ok(records)
+    }
+
+    async fn next_retries(&mut self) -> Result<Vec<R>, Error> {
+        let ids = self
+            .retries
+            .split_off(self.retries.len().saturating_sub(RETRIES_PER_PAGE));
+        let topic = self.topic;
+        let find = move |store: &Transaction<'_>| {
+            ids.into_iter()
+                .map(|id| Ok((R::find(store, topic, &id)?, id)))
+                .collect()
+        };
+        let found: Vec<(Option<R>, String)> = self.delivery.store.read(find).await?;
+        let now = self.now();
+        let mut page = Vec::new();
+        for (record, id) in found {
+            // A new store may not have read that far back in history yet.
+            let may_come =
+                |refusal: &Refusal| topic == Topic::Queries && now - refusal.since <= GIVE_UP_AFTER;
+            match record {
+                Some(record) => page.push(record),
+                None if self.position.refused.get(&id).is_some_and(may_come) => {}
+                None => {
+                    self.has_uncommitted_progress |= self.position.refused.remove(&id).is_some()
+                }
+            }
+        }
+        Ok(page)
+    }
+}
+
+impl Delivery {
+    /// A record is tried once in a run. Each wait is as long as all the earlier ones, and a start ends it.
+    fn is_retry_due(&self, refusal: &Refusal) -> bool {
+        let now = (self.clock)();
+        let delay = (refusal.last - refusal.since).min(MAX_RETRY_DELAY);
+        let has_waited = refusal.last < self.started_at || now - refusal.last >= delay;
+        let has_clock_gone_back = refusal.last > now;
+        refusal.last < self.collected_at && has_waited || has_clock_gone_back
+    }
+}
+
+/// A page of records, with the progress through history that goes with them.
+struct Span<R> {
+    page: Page<R>,
+    progress: Vec<HistoryProgress>,
+    /// The last revision that it covers.
+    end: Revision,
+}
+
+fn read_span<R: Record>(
+    store: &Transaction<'_>,
+    topic: Topic,
+    after: Revision,
+    through: Revision,
+) -> Result<Span<R>, athena_agent_store::Error> {
+    let mut page = R::page(store, topic, after, through)?;
+    let mut end = page.last().map_or(through, |(revision, _)| *revision);
+    if topic != Topic::Queries {
+        return Ok(Span {
+            page,
+            progress: Vec::new(),
+            end,
+        });
+    }
+    if store.query_count(end, through, 1)? == 0 {
+        end = through;
+    }
+    let progress = store.history_progress(after, end)?;
+    // The page of progress may have filled up first.
+    if let Some((last, _)) = progress.last()
+        && !store.history_progress(*last, end)?.is_empty()
+    {
+        end = *last;
+        page.retain(|(revision, _)| *revision <= end);
+    }
+    let progress = progress.into_iter().map(|(_, progress)| progress).collect();
+    Ok(Span {
+        page,
+        progress,
+        end,
+    })
+}

@@ -1,0 +1,57 @@
+//! What the agent remembers of each connection: a SQLite [`Store`] and a small JSON [`Checkpoint`].
+//!
+//! The store holds the current tables, numbers and edges, and their history. Every record that a
+//! destination can read has a [`Revision`], which rises with each write. The checkpoint says how far
+//! each destination has read, and outlives the store on a host without a lasting disk.
+//!
+//! ```
+//! use athena_agent_model::TableName;
+//! use athena_agent_store::{OpenFiles, Store};
+//!
+//! # fn main() -> Result<(), athena_agent_store::Error> {
+//! let store = Store::temporary(&OpenFiles::default())?;
+//! let orders = TableName::new("AwsDataCatalog", "shop", "orders");
+//! assert!(store.blocking_read(|store| store.table(&orders))?.is_none());
+//! # Ok(())
+//! # }
+//! ```
+
+mod changes;
+pub mod checkpoint;
+mod databases;
+mod encoding;
+mod error;
+mod folder;
+mod known_tables;
+mod lineage;
+mod measurements;
+mod notes;
+mod queries;
+mod reader_state;
+mod retention;
+mod spool;
+mod sqlite;
+mod store;
+mod tables;
+mod transaction;
+mod workgroups;
+mod writes;
+
+pub use checkpoint::{Checkpoint, Cycle};
+pub use databases::DatabaseState;
+pub use encoding::digest;
+pub use error::Error;
+pub use folder::{ConnectionFolder, StateLock};
+pub use known_tables::{KnownTable, Lookup, TableShape};
+pub use lineage::LineageRecord;
+pub use measurements::{Measurement, MeasurementRecord, UnmeasuredTable};
+pub use notes::{CatalogStatus, CollectionTimes, HistoryStatus, Note, Settings, UnknownPart};
+pub use queries::{QueryCost, QueryFilter, StatementId};
+pub use reader_state::SqliteReaderState;
+pub use spool::Spool;
+pub use sqlite::OpenFiles;
+pub use store::{Revision, Store};
+pub use tables::{CatalogSizes, EncodedTable, ListedTable, TableId, TableRecord, ViewSource};
+pub use transaction::{Page, Transaction};
+pub use workgroups::{HistoryCursor, HistoryProgress, HistoryWindow};
+pub use writes::{Write, WriteEffect, WriteId, WriteTrace};

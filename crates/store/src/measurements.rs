@@ -1,0 +1,216 @@
+//! The current and past numbers of each table.
+
+use std::collections::BTreeMap;
+
+use athena_agent_model::{Absences, Metrics, Reason, StorageHealth, TableName, Time};
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+
+use crate::encoding::{Blob, Bytes, Key, Millis, compress, key_after};
+use crate::transaction::stored_bytes;
+use crate::{Error, Page, Revision, TableId, Transaction};
+
+const RECORD: &str = "SELECT t.name, m.measurement, m.changed_at, m.revision FROM measurements m JOIN tables t ON t.id = m.table_id";
+/// Tables that are measured together can share listings, so these pages are larger than the others.
+const MAX_UNMEASURED_TABLES: usize = 5000;
+const MAX_UNMEASURED_BYTES: usize = 2 << 20;
+
+/// What was last learned of one table's data.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measurement {
+    /// Its numbers.
+    pub metrics: Metrics,
+    /// The reason for each number that is absent.
+    pub absences: Absences,
+    /// How far an unfinished count has come, or which file spoiled it. A file's key can hold
+    /// partition values, so this is only for the terminal, and is never sent.
+    pub detail: Option<String>,
+    /// The state of its files.
+    pub health: StorageHealth,
+}
+
+/// A [`Measurement`] as the store holds it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MeasurementRecord {
+    /// The table.
+    pub table: TableName,
+    /// What was learned.
+    pub measurement: Measurement,
+    /// When these numbers were first seen.
+    pub changed_at: Time,
+}
+
+/// A table that has data, with what it takes to measure it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UnmeasuredTable {
+    /// Its name.
+    pub name: TableName,
+    /// The scraper's notes from the listing.
+    pub facts: Vec<u8>,
+    /// The scraper's notes from the last measurement.
+    pub memo: Option<Vec<u8>>,
+    /// Whether the last listing lacked it.
+    pub is_missing: bool,
+}
+
+impl Measurement {
+    /// No numbers at all, for this reason.
+    pub fn absent(reason: Reason) -> Self {
+        Self {
+            absences: Absences::default().or(&Metrics::default(), reason),
+            ..Self::default()
+        }
+    }
+}
+
+impl MeasurementRecord {
+    fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self {
+            table: row.get::<_, Key<_>>(0)?.0,
+            measurement: row.get::<_, Blob<_>>(1)?.0,
+            changed_at: row.get::<_, Millis>(2)?.0,
+        })
+    }
+}
+
+impl Transaction<'_> {
+    /// One table's numbers.
+    pub fn measurement(&self, name: &TableName) -> Result<Option<MeasurementRecord>, Error> {
+        self.row(
+            &format!("{RECORD} WHERE t.name = ?1"),
+            [Key(name)],
+            MeasurementRecord::read,
+        )
+    }
+
+    /// A page of the numbers of the tables whose names follow `after`.
+    pub fn measurements_by_name(
+        &self,
+        after: Option<&TableName>,
+    ) -> Result<Vec<MeasurementRecord>, Error> {
+        let sql = format!("{RECORD} WHERE t.name > ?1 ORDER BY t.name");
+        self.page(&sql, [Key(&key_after(after))], MeasurementRecord::read)
+    }
+
+    /// A page of the numbers that last changed after `after`, and no later than `through`.
+    pub fn measurements_by_revision(
+        &self,
+        after: Revision,
+        through: Revision,
+    ) -> Result<Page<MeasurementRecord>, Error> {
+        let sql =
+            format!("{RECORD} WHERE m.revision > ?1 AND m.revision <= ?2 ORDER BY m.revision");
+        self.page(&sql, [after, through], |row| {
+            Ok((row.get(3)?, MeasurementRecord::read(row)?))
+        })
+    }
+
+    /// Each set of numbers that a table has had, with the time that it was first seen, oldest first.
+    pub fn past_metrics(&self, name: &TableName) -> Result<Vec<(Time, Metrics)>, Error> {
+        let sql = "SELECT at, metrics FROM past_metrics WHERE table_id = (SELECT id FROM tables WHERE name = ?1) ORDER BY at";
+        self.rows(sql, [Key(name)], |row| {
+            Ok((row.get::<_, Millis>(0)?.0, row.get::<_, Blob<_>>(1)?.0))
+        })
+    }
+
+    /// The last row count that a table is known to have had.
+    pub fn last_row_count(&self, name: &TableName) -> Result<Option<u64>, Error> {
+        let sql = "SELECT metrics FROM past_metrics WHERE table_id = (SELECT id FROM tables WHERE name = ?1) ORDER BY at DESC LIMIT 100";
+        let mut count = None;
+        self.each_row(sql, [Key(name)], |row| {
+            count = row.get::<_, Blob<Metrics>>(0)?.0.row_count;
+            Ok(count.is_none())
+        })?;
+        Ok(count)
+    }
+
+    /// How many tables lack each number, by the number's name and the reason.
+    pub fn absence_counts(&self) -> Result<BTreeMap<(&'static str, Reason), u64>, Error> {
+        let mut counts = BTreeMap::new();
+        self.each_row("SELECT measurement FROM measurements", [], |row| {
+            let Blob::<Measurement>(measurement) = row.get(0)?;
+            for (number, reason) in measurement.absences.by_number() {
+                if let Some(reason) = reason {
+                    *counts.entry((number, reason)).or_default() += 1;
+                }
+            }
+            Ok(true)
+        })?;
+        Ok(counts)
+    }
+
+    /// A page of the tables with data whose names follow `after`.
+    pub fn tables_to_measure(
+        &self,
+        after: Option<&TableName>,
+    ) -> Result<Vec<UnmeasuredTable>, Error> {
+        let sql = "SELECT t.name, t.facts, m.memo, t.missing_since IS NOT NULL
+                   FROM tables t LEFT JOIN measurements m ON m.table_id = t.id
+                   WHERE t.name > ?1 AND t.facts IS NOT NULL ORDER BY t.name";
+        let mut page = Vec::new();
+        let mut bytes = 0;
+        self.each_row(sql, [Key(&key_after(after))], |row| {
+            bytes += stored_bytes(row);
+            page.push(UnmeasuredTable {
+                name: row.get::<_, Key<_>>(0)?.0,
+                facts: row.get::<_, Bytes>(1)?.0,
+                memo: row.get::<_, Option<Bytes>>(2)?.map(|memo| memo.0),
+                is_missing: row.get(3)?,
+            });
+            Ok(page.len() < MAX_UNMEASURED_TABLES && bytes < MAX_UNMEASURED_BYTES)
+        })?;
+        Ok(page)
+    }
+
+    /// Stores a table's numbers. They get a new revision only if they differ from the last.
+    pub fn put_measurement(
+        &mut self,
+        name: &TableName,
+        measurement: &Measurement,
+        at: Time,
+    ) -> Result<(), Error> {
+        let Some(id) = self.table_id(name)? else {
+            return Ok(());
+        };
+        let sql = "SELECT measurement FROM measurements WHERE table_id = ?1";
+        match self
+            .value::<Blob<Measurement>>(sql, [id])?
+            .map(|last| last.0)
+        {
+            Some(last) if last == *measurement => {}
+            Some(last) if last.metrics == measurement.metrics => {
+                self.execute(
+                    "UPDATE measurements SET measurement = ?2 WHERE table_id = ?1",
+                    (id, Blob(measurement)),
+                )?;
+            }
+            _ => {
+                let revision = self.next_revision()?;
+                let sql = "INSERT INTO measurements VALUES (?1, ?2, ?3, ?4, NULL)
+                           ON CONFLICT DO UPDATE SET (revision, changed_at, measurement) = (?2, ?3, ?4)";
+                self.execute(sql, (id, revision, Millis(at), Blob(measurement)))?;
+                self.execute(
+                    "REPLACE INTO past_metrics VALUES (?1, ?2, ?3)",
+                    (id, Millis(at), Blob(&measurement.metrics)),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the scraper's notes on a table that has a measurement.
+    pub fn set_memo(&mut self, name: &TableName, memo: Option<&[u8]>) -> Result<(), Error> {
+        let sql = "UPDATE measurements SET memo = ?2 WHERE table_id = (SELECT id FROM tables WHERE name = ?1) AND memo IS NOT ?2";
+        self.execute(sql, (Key(name), memo.map(compress))).map(drop)
+    }
+
+    /// Forgets the current numbers of a table that no longer has data of its own.
+    pub fn remove_measurement(&mut self, id: TableId) -> Result<(), Error> {
+        self.execute("DELETE FROM measurements WHERE table_id = ?1", [id])
+            .map(drop)
+    }
+
+    fn table_id(&self, name: &TableName) -> Result<Option<TableId>, Error> {
+        self.value("SELECT id FROM tables WHERE name = ?1", [Key(name)])
+    }
+}

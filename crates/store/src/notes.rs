@@ -1,0 +1,123 @@
+//! Small documents about the store as a whole. They are JSON, so a new field needs only a default.
+
+use std::collections::BTreeMap;
+
+use athena_agent_model::{Policy, Time};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cycle, Error, Revision, Transaction};
+
+/// A document of which the store holds one.
+pub trait Note: Serialize + DeserializeOwned + Default {
+    /// Its key in the table `notes`.
+    const KEY: &'static str;
+}
+
+/// Whose data the store holds, and what it was filtered by.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// The `ACCOUNT.REGION` that it was read from.
+    pub instance: Option<String>,
+    /// All that is stored has passed this policy.
+    pub policy: Option<Policy>,
+    /// A digest of the resource links that led out of scope when it was last applied.
+    pub excluded_links: i64,
+    /// How long an edge lasts, in seconds.
+    pub lineage_expiry: i64,
+    /// Mixed into each query's `exact_hash`.
+    pub secret: String,
+}
+
+impl Note for Settings {
+    const KEY: &'static str = "settings";
+}
+
+/// When each cycle last began a collection into this store that ended well.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CollectionTimes(pub BTreeMap<Cycle, Time>);
+
+impl Note for CollectionTimes {
+    const KEY: &'static str = "collection times";
+}
+
+/// The outcome of the last listing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CatalogStatus {
+    /// When the first listing ended. Tables that it found are not new.
+    pub first_listed_at: Option<Time>,
+    /// When the last listing began.
+    pub listed_at: Option<Time>,
+    /// Every table up to this revision has had its lineage traced.
+    pub listed_through: Revision,
+    /// The revision that the last catalog cycle took, to have the whole catalog sent.
+    pub snapshot: Revision,
+    /// What could not be read, and whose last known tables are not here either.
+    pub unknown: Vec<UnknownPart>,
+    /// Whether Glue confirmed the drop of the last table that left the store.
+    pub was_last_drop_confirmed: bool,
+}
+
+impl Note for CatalogStatus {
+    const KEY: &'static str = "catalog";
+}
+
+/// A catalog or database whose tables are not known.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UnknownPart {
+    /// Such as `database shop`.
+    pub name: String,
+    /// Whether the fault will probably pass by itself.
+    pub is_transient: bool,
+    /// Whether the checkpoint says that it had tables.
+    pub had_tables: bool,
+}
+
+/// How far history and its lineage have come.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HistoryStatus {
+    /// Every query up to this revision has had its lineage resolved.
+    pub traced_through: Revision,
+    /// Whether history has ever been read back to its start. Until then a table may lack edges.
+    pub has_been_complete: bool,
+    /// Edges up to this revision may have been deleted without a record of their withdrawal.
+    pub withdrawals_forgotten_through: Revision,
+    /// When old history was last deleted.
+    pub pruned_at: Option<Time>,
+}
+
+impl Note for HistoryStatus {
+    const KEY: &'static str = "history";
+}
+
+impl Transaction<'_> {
+    /// The document of this type, or its default.
+    pub fn note<N: Note>(&self) -> Result<N, Error> {
+        let note = self.row("SELECT value FROM notes WHERE key = ?1", [N::KEY], |row| {
+            serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(|error| {
+                rusqlite::Error::FromSqlConversionFailure(
+                    0,
+                    rusqlite::types::Type::Text,
+                    error.into(),
+                )
+            })
+        })?;
+        Ok(note.unwrap_or_default())
+    }
+
+    /// Changes the document of this type. Nothing is written if it stays the same.
+    pub fn update_note<N: Note, T>(
+        &mut self,
+        change: impl FnOnce(&mut N) -> T,
+    ) -> Result<T, Error> {
+        let mut note = self.note::<N>()?;
+        let answer = change(&mut note);
+        let json = serde_json::to_string(&note).expect("every key is a string");
+        let sql = "INSERT INTO notes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2";
+        self.execute(sql, (N::KEY, json))?;
+        Ok(answer)
+    }
+}

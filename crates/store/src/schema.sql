@@ -1,0 +1,141 @@
+-- Times are milliseconds since 1970. Names are keys, and BLOBs are records, as encoding.rs lays them out.
+
+-- The revision of the latest write.
+CREATE TABLE clock (revision INTEGER NOT NULL);
+INSERT INTO clock VALUES (0);
+
+-- One row for each time that the store was opened for writing, in that order.
+CREATE TABLE epochs (id TEXT NOT NULL UNIQUE, revision_before INTEGER NOT NULL);
+
+-- Small JSON documents. See notes.rs.
+CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE databases (
+    name TEXT PRIMARY KEY, listed_at INTEGER, unreadable_since INTEGER
+) WITHOUT ROWID;
+
+-- Resource links, whether or not they or their targets are in scope.
+CREATE TABLE database_links (name TEXT PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE table_links (name TEXT PRIMARY KEY, target TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE tables (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    -- A digest of the name without its database, to find the original of one of dbt's copies.
+    bare_name INTEGER NOT NULL,
+    revision INTEGER NOT NULL,
+    -- Of the definition as it was read, so that an unchanged table costs no write.
+    digest INTEGER NOT NULL,
+    is_view INTEGER NOT NULL,
+    changed_at INTEGER NOT NULL,
+    columns_since INTEGER NOT NULL,
+    -- Set while listings lack the table and Glue does not confirm that it is gone.
+    missing_since INTEGER,
+    -- How often Glue's entry has been replaced.
+    version INTEGER,
+    columns_bytes INTEGER NOT NULL,
+    sql_bytes INTEGER NOT NULL,
+    object BLOB NOT NULL,
+    -- The scraper's own notes, which any release may discard. NULL where there is nothing to measure.
+    facts BLOB,
+    definition BLOB NOT NULL
+);
+CREATE INDEX tables_by_revision ON tables (revision);
+CREATE INDEX tables_by_bare_name ON tables (bare_name);
+CREATE INDEX missing_tables ON tables (name) WHERE missing_since IS NOT NULL;
+
+-- What Glue said of a table when it was asked by name, since its database was last listed.
+CREATE TABLE lookups (name TEXT PRIMARY KEY, at INTEGER NOT NULL, is_found INTEGER NOT NULL, answer BLOB NOT NULL);
+
+-- Columns that a table is known to have had throughout a period.
+CREATE TABLE past_columns (name TEXT NOT NULL, since INTEGER NOT NULL, until INTEGER NOT NULL, columns BLOB NOT NULL);
+CREATE INDEX past_columns_by_name ON past_columns (name, until);
+
+CREATE TABLE measurements (
+    table_id INTEGER PRIMARY KEY,
+    -- It rises only when a number changes.
+    revision INTEGER NOT NULL,
+    changed_at INTEGER NOT NULL,
+    measurement BLOB NOT NULL,
+    -- The scraper's own notes, which any release may discard.
+    memo BLOB
+);
+CREATE INDEX measurements_by_revision ON measurements (revision);
+
+CREATE TABLE past_metrics (
+    table_id INTEGER NOT NULL, at INTEGER NOT NULL, metrics BLOB NOT NULL, PRIMARY KEY (table_id, at)
+) WITHOUT ROWID;
+
+CREATE TABLE changes (revision INTEGER PRIMARY KEY, at INTEGER NOT NULL, change BLOB NOT NULL);
+
+-- Runs that differ only in their literals share a row, whose id is a digest of its content.
+CREATE TABLE statements (id INTEGER PRIMARY KEY, last_day INTEGER NOT NULL, summary BLOB NOT NULL, sql BLOB NOT NULL);
+
+CREATE TABLE queries (
+    revision INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    workgroup TEXT NOT NULL,
+    started_at INTEGER NOT NULL,
+    finished_at INTEGER NOT NULL,
+    status INTEGER NOT NULL,
+    scanned_bytes INTEGER NOT NULL,
+    cost_usd REAL,
+    statement INTEGER NOT NULL,
+    exact_hash INTEGER,
+    role TEXT,
+    user TEXT,
+    details BLOB NOT NULL
+);
+CREATE INDEX queries_by_time ON queries (finished_at);
+
+CREATE TABLE workgroups (name TEXT PRIMARY KEY, history_window BLOB NOT NULL) WITHOUT ROWID;
+
+-- Which part of a workgroup's history the queries up to this revision complete.
+CREATE TABLE history_progress (revision INTEGER PRIMARY KEY, at INTEGER NOT NULL, progress BLOB NOT NULL);
+
+-- Traces and their resolved origins, shared like statements.
+CREATE TABLE traces (id INTEGER PRIMARY KEY, last_day INTEGER NOT NULL, content BLOB NOT NULL);
+
+-- Successful statements that fill, create, alter, rename or drop a table. Here a name is its digest.
+CREATE TABLE writes (
+    id INTEGER PRIMARY KEY,
+    query INTEGER NOT NULL UNIQUE,
+    at INTEGER NOT NULL,
+    target INTEGER NOT NULL,
+    starts_afresh INTEGER NOT NULL,
+    trace INTEGER NOT NULL,
+    -- The lasting tables that its rows came from, once short-lived ones are joined through.
+    origins INTEGER,
+    -- The lasting table that it fills, if there is one.
+    destination INTEGER,
+    is_stale INTEGER NOT NULL
+);
+CREATE INDEX writes_by_target ON writes (target, at);
+CREATE INDEX writes_by_destination ON writes (destination, at, origins, starts_afresh) WHERE destination IS NOT NULL;
+CREATE INDEX stale_writes ON writes (at) WHERE is_stale;
+
+CREATE TABLE write_sources (
+    source INTEGER NOT NULL, at INTEGER NOT NULL, write INTEGER NOT NULL, PRIMARY KEY (source, at, write)
+) WITHOUT ROWID;
+
+-- Tables whose edges must be worked out again from their writes.
+CREATE TABLE stale_lineage (name TEXT PRIMARY KEY) WITHOUT ROWID;
+
+-- The edges into each table. A row without edges tells destinations that they were withdrawn.
+CREATE TABLE lineage (
+    source INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    revision INTEGER NOT NULL,
+    changed_at INTEGER NOT NULL,
+    is_empty INTEGER NOT NULL,
+    -- When the edge that will expire first was last seen.
+    oldest_at INTEGER,
+    edges BLOB NOT NULL,
+    UNIQUE (source, name)
+);
+CREATE INDEX lineage_by_revision ON lineage (source, revision);
+CREATE INDEX lineage_by_age ON lineage (oldest_at) WHERE oldest_at IS NOT NULL;
+
+CREATE TABLE lineage_upstreams (
+    upstream INTEGER NOT NULL, source INTEGER NOT NULL, name TEXT NOT NULL, PRIMARY KEY (upstream, source, name)
+) WITHOUT ROWID;

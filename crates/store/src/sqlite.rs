@@ -1,0 +1,160 @@
+//! A SQLite file that is open only while it is in use, so that many connections need few descriptors.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags};
+
+use crate::Error;
+
+/// Each takes three descriptors and up to 1 MiB of cached pages.
+const MAX_OPEN_FILES: usize = 32;
+/// A reader in another process holds a lock only for a moment.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// `secure_delete` overwrites what a stricter policy removes. The journal is folded into the file
+/// only at 16 MiB, as that waits for the disk.
+const PRAGMAS: &str =
+    "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+    PRAGMA cache_size = -1024; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
+    PRAGMA wal_autocheckpoint = 2048; PRAGMA journal_size_limit = 0;";
+
+/// Bounds the SQLite files that a process has open. Clones share the bound.
+#[derive(Clone, Default)]
+pub struct OpenFiles(Arc<Mutex<VecDeque<Weak<SqliteFile>>>>);
+
+impl OpenFiles {
+    /// Notes that a file was opened, and closes those that have been open longest if there are too many.
+    fn add(&self, file: &Arc<SqliteFile>) {
+        let surplus: Vec<_> = {
+            let mut open = self.0.lock();
+            open.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(file));
+            open.push_back(Arc::downgrade(file));
+            let count = open.len().saturating_sub(MAX_OPEN_FILES);
+            open.drain(..count)
+                .filter_map(|other| other.upgrade())
+                .collect()
+        };
+        for other in surplus {
+            if !other.try_close() {
+                self.0.lock().push_back(Arc::downgrade(&other));
+            }
+        }
+    }
+}
+
+pub(crate) struct SqliteFile {
+    path: PathBuf,
+    is_read_only: bool,
+    connection: Mutex<Option<Connection>>,
+    is_damaged: AtomicBool,
+    open_files: OpenFiles,
+}
+
+impl SqliteFile {
+    /// The file must exist, so that one which is deleted later does not come back empty.
+    pub fn new(path: PathBuf, is_read_only: bool, open_files: &OpenFiles) -> Arc<Self> {
+        Arc::new(Self {
+            path,
+            is_read_only,
+            connection: Mutex::new(None),
+            is_damaged: AtomicBool::new(false),
+            open_files: open_files.clone(),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// False once it has proved damaged, or its file is gone.
+    pub fn is_intact(&self) -> bool {
+        !self.is_damaged.load(Ordering::Relaxed) && self.path.exists()
+    }
+
+    /// Makes every later use fail, as another file may take its path.
+    pub fn retire(&self) {
+        self.is_damaged.store(true, Ordering::Relaxed);
+        self.connection.lock().take();
+    }
+
+    /// Runs `work` in a transaction, which commits if it succeeds.
+    pub fn transact<T>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Connection) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut slot = self.connection.lock();
+        let run = || {
+            // Taken out, so that a failure or a panic closes it, which rolls the transaction back.
+            let mut connection = match slot.take() {
+                Some(connection) => connection,
+                None => self.open()?,
+            };
+            connection.prepare_cached("BEGIN")?.execute([])?;
+            let value = work(&mut connection)?;
+            connection.prepare_cached("COMMIT")?.execute([])?;
+            *slot = Some(connection);
+            Ok(value)
+        };
+        run().inspect_err(|error| {
+            if matches!(error, Error::DamagedStore(_)) {
+                self.is_damaged.store(true, Ordering::Relaxed);
+            }
+        })
+    }
+
+    /// Folds the journal into the file and closes it, unless it is in use.
+    pub fn try_close(&self) -> bool {
+        let Some(mut slot) = self.connection.try_lock() else {
+            return false;
+        };
+        self.close_locked(&mut slot);
+        true
+    }
+
+    /// As [`Self::try_close`], but waits for its turn.
+    pub fn close(&self) {
+        self.close_locked(&mut self.connection.lock());
+    }
+
+    fn close_locked(&self, slot: &mut Option<Connection>) {
+        if let Some(connection) = slot.take().filter(|_| !self.is_read_only) {
+            // If this fails, the journal stays and loses nothing.
+            _ = connection.busy_timeout(Duration::ZERO);
+            _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        }
+    }
+
+    fn open(self: &Arc<Self>) -> Result<Connection, Error> {
+        if !self.is_intact() {
+            return Err(Error::DamagedStore(rusqlite::Error::InvalidPath(
+                self.path.clone(),
+            )));
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(&self.path, flags)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        connection.set_prepared_statement_cache_capacity(64);
+        connection.execute_batch(if self.is_read_only {
+            "PRAGMA query_only = ON"
+        } else {
+            PRAGMAS
+        })?;
+        self.open_files.add(self);
+        Ok(connection)
+    }
+}
+
+/// A database's file, then its journal and the journal's index.
+pub(crate) fn with_journals(path: &Path) -> [PathBuf; 3] {
+    ["", "-wal", "-shm"].map(|suffix| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(suffix);
+        name.into()
+    })
+}

@@ -1,0 +1,210 @@
+//! Opens one connection's store, and runs transactions on it off the async threads.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use crate::folder::{create_database_file, ignore_missing};
+use crate::sqlite::{SqliteFile, with_journals};
+use crate::{ConnectionFolder, Error, OpenFiles, Spool, Transaction};
+
+/// The statements that bring a store from each version to the next. The first makes it.
+const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+/// A destination whose position is from an older epoch than these gets the current state again.
+const MAX_EPOCHS: u32 = 1000;
+
+/// The place of a write in the order of all writes to one store. The first is 1.
+pub type Revision = i64;
+
+/// One connection's current state and history. It has one writer, and readers in other processes.
+pub struct Store {
+    file: Arc<SqliteFile>,
+    /// Names this opening of the store. See [`Transaction::has_revision`].
+    epoch: String,
+    _temporary_folder: Option<TempDir>,
+}
+
+impl Store {
+    /// Opens the store for writing, and makes it if there is none. Hold the state folder's lock.
+    ///
+    /// A damaged one is kept beside it as `store.old.sqlite`, and a new one takes its place.
+    pub fn open(folder: &ConnectionFolder, open_files: &OpenFiles) -> Result<Arc<Self>, Error> {
+        // Release 0.1 kept a cache here, which holds the SQL of views with its literals.
+        for path in with_journals(&folder.path().join("cache.sqlite")) {
+            ignore_missing(std::fs::remove_file(&path)).map_err(Error::io(&path))?;
+        }
+        let opened = match Self::open_at(folder.store_path(), open_files) {
+            Err(Error::DamagedStore(_)) => {
+                set_aside(&folder.store_path(), "is damaged")?;
+                Self::open_at(folder.store_path(), open_files)
+            }
+            opened => opened,
+        };
+        opened.map(Arc::new)
+    }
+
+    /// Opens a store that another process writes. `None` if there is none of this release's version.
+    pub fn open_read_only(
+        folder: &ConnectionFolder,
+        open_files: &OpenFiles,
+    ) -> Result<Option<Arc<Self>>, Error> {
+        let file = SqliteFile::new(folder.store_path(), true, open_files);
+        if !file.is_intact() || file.transact(|sqlite| version_of(sqlite))? != MIGRATIONS.len() {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(Self {
+            file,
+            epoch: String::new(),
+            _temporary_folder: None,
+        })))
+    }
+
+    /// A store that is deleted when it is dropped.
+    pub fn temporary(open_files: &OpenFiles) -> Result<Arc<Self>, Error> {
+        let folder =
+            TempDir::with_prefix("athena-agent-").map_err(Error::io(&std::env::temp_dir()))?;
+        let store = Self::open_at(folder.path().join("store.sqlite"), open_files)?;
+        Ok(Arc::new(Self {
+            _temporary_folder: Some(folder),
+            ..store
+        }))
+    }
+
+    fn open_at(path: PathBuf, open_files: &OpenFiles) -> Result<Self, Error> {
+        create_database_file(&path)?;
+        let file = SqliteFile::new(path, false, open_files);
+        let epoch = uuid::Uuid::new_v4().to_string();
+        file.transact(|sqlite| {
+            migrate(sqlite, file.path())?;
+            let mut transaction = Transaction::new(sqlite);
+            let revision = transaction.revision()?;
+            transaction.execute(
+                "INSERT INTO epochs (id, revision_before) VALUES (?1, ?2)",
+                (&epoch, revision),
+            )?;
+            transaction.execute(
+                "DELETE FROM epochs WHERE rowid <= last_insert_rowid() - ?1",
+                [MAX_EPOCHS],
+            )?;
+            Ok(())
+        })?;
+        Ok(Self {
+            file,
+            epoch,
+            _temporary_folder: None,
+        })
+    }
+
+    /// Names this opening of the store. A position is a revision within an epoch.
+    pub fn epoch(&self) -> &str {
+        &self.epoch
+    }
+
+    /// False once it has proved damaged, or its file is gone. Then [`Self::retire`] it and open another.
+    pub fn is_intact(&self) -> bool {
+        self.file.is_intact()
+    }
+
+    /// Closes it for good, and moves what is left of it out of the way. `cause` is for the warning.
+    pub fn retire(&self, cause: &str) -> Result<(), Error> {
+        self.file.retire();
+        set_aside(self.file.path(), cause)
+    }
+
+    /// A buffer that spills to a nameless file beside the store.
+    pub fn spool<T>(&self) -> Spool<T> {
+        Spool::new(self.file.path().parent().unwrap_or(Path::new(".")))
+    }
+
+    /// Runs `work` on one consistent state of the store.
+    pub async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.run(|store| store.blocking_read(work)).await
+    }
+
+    /// Runs `work` in a transaction. Once it has begun, dropping this future does not stop it.
+    pub async fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.run(|store| store.blocking_write(work)).await
+    }
+
+    /// Runs `work` on a thread that may block, for work that does more than one transaction holds.
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let store = self.clone();
+        let span = tracing::Span::current();
+        let done = tokio::task::spawn_blocking(move || span.in_scope(|| work(&store))).await;
+        done.unwrap_or(Err(Error::Internal))
+    }
+
+    /// As [`Self::read`], on this thread.
+    pub fn blocking_read<T>(
+        &self,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.file.transact(|sqlite| work(&Transaction::new(sqlite)))
+    }
+
+    /// As [`Self::write`], on this thread.
+    pub fn blocking_write<T>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.file.transact(|sqlite| {
+            let mut transaction = Transaction::new(sqlite);
+            let value = work(&mut transaction)?;
+            transaction.finish()?;
+            Ok(value)
+        })
+    }
+
+    /// Empties the journal, and gives back the file's descriptors and memory until it is next used.
+    pub fn close(&self) {
+        self.file.close();
+    }
+}
+
+fn version_of(sqlite: &rusqlite::Connection) -> Result<usize, Error> {
+    let version: u32 = sqlite.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    Ok(version as usize)
+}
+
+fn migrate(sqlite: &rusqlite::Connection, path: &Path) -> Result<(), Error> {
+    let version = version_of(sqlite)?;
+    let Some(pending) = MIGRATIONS.get(version..) else {
+        return Err(Error::NewerVersion {
+            place: path.display().to_string(),
+            version: version as u64,
+        });
+    };
+    for (statements, next_version) in pending.iter().zip(version + 1..) {
+        sqlite.execute_batch(&format!(
+            "{statements} PRAGMA user_version = {next_version};"
+        ))?;
+    }
+    Ok(())
+}
+
+/// Most of its history cannot be read from AWS again, so a store that is given up is kept for its owner.
+fn set_aside(path: &Path, cause: &str) -> Result<(), Error> {
+    if !path.exists() {
+        tracing::warn!("{} is gone, and is filled again from AWS", path.display());
+        return Ok(());
+    }
+    let kept = path.with_extension("old.sqlite");
+    for (from, to) in with_journals(path).iter().zip(with_journals(&kept)) {
+        ignore_missing(std::fs::rename(from, to)).map_err(Error::io(from))?;
+    }
+    tracing::warn!(
+        "the store {cause}, so a new one is filled from AWS. The old one is now {}",
+        kept.display()
+    );
+    Ok(())
+}

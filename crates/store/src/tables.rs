@@ -1,0 +1,317 @@
+//! The current definition of each table and view.
+
+use athena_agent_model::{
+    Column, Constraint, DatabaseName, Object, ObjectKind, Table, TableName, Time,
+};
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+
+use crate::encoding::{
+    Blob, Bytes, Key, Millis, compress, digest, digest_bytes, encode, key_after, key_range,
+};
+use crate::{Error, Page, Revision, Transaction};
+
+const RECORD: &str = "SELECT name, object, definition, changed_at, version, revision FROM tables";
+
+/// A table's row in one store.
+pub type TableId = i64;
+
+/// A table or view as the store holds it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableRecord {
+    /// Its definition.
+    pub table: Table,
+    /// What it takes to read a view's SQL again.
+    pub view: Option<ViewSource>,
+    /// When this definition was made, or else when it was first seen.
+    pub changed_at: Time,
+    /// How often Glue's entry has been replaced.
+    pub version: Option<u32>,
+}
+
+/// Where a view's SQL comes from, and what it reads.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ViewSource {
+    /// Where its unqualified names are looked up, if that database is in scope.
+    pub default_database: Option<DatabaseName>,
+    /// Whether Hive or Spark wrote it, in whose SQL a double-quoted word is a string.
+    pub is_hive: bool,
+    /// Whether its literals were replaced by `?`.
+    pub is_redacted: bool,
+    /// The tables in scope that it names, whether or not they exist.
+    pub inputs: Vec<TableName>,
+    /// A digest of its SQL as it was written, which shows a change that redaction hides.
+    pub sql_digest: i64,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Definition {
+    pub columns: Vec<Column>,
+    sql: Option<String>,
+    constraints: Vec<Constraint>,
+    view: Option<ViewSource>,
+}
+
+/// What a listing needs to know of a stored table before it reads it again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ListedTable {
+    /// Its row.
+    pub id: TableId,
+    /// Equal to [`EncodedTable::digest`] while the definition is unchanged.
+    pub digest: i64,
+    /// How often Glue's entry had been replaced.
+    pub version: Option<u32>,
+    /// The scraper's own notes.
+    pub facts: Option<Vec<u8>>,
+    /// Whether the last listing lacked it.
+    pub is_missing: bool,
+}
+
+/// A table that is ready to be written. Encoding takes longer than writing, so it is done before
+/// the transaction.
+pub struct EncodedTable {
+    digest: i64,
+    columns_bytes: usize,
+    sql_bytes: usize,
+    object: Vec<u8>,
+    definition: Vec<u8>,
+}
+
+impl EncodedTable {
+    /// Encodes a table, unless its digest is `unless_digest`.
+    pub fn new(
+        table: &Table,
+        view: Option<&ViewSource>,
+        unless_digest: Option<i64>,
+    ) -> Option<Self> {
+        let object = encode(&table.object);
+        let mut definition = encode(&table.columns);
+        let columns_bytes = definition.len();
+        definition.extend(encode(&(&table.sql, &table.constraints, view)));
+        let digest = digest_bytes(&[&object, &definition]);
+        (Some(digest) != unless_digest).then(|| Self {
+            digest,
+            columns_bytes,
+            sql_bytes: table.sql.as_ref().map_or(0, String::len),
+            object: compress(&object),
+            definition: compress(&definition),
+        })
+    }
+
+    /// A digest of the whole definition.
+    pub fn digest(&self) -> i64 {
+        self.digest
+    }
+}
+
+/// The size of the whole catalog, before compression.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct CatalogSizes {
+    /// The number of tables and views.
+    pub tables: u64,
+    /// Their names.
+    pub name_bytes: u64,
+    /// Their kinds, comments and tags. Long ones count as they are compressed.
+    pub object_bytes: u64,
+    /// Their columns' names, types and comments.
+    pub columns_bytes: u64,
+    /// Their SQL.
+    pub sql_bytes: u64,
+}
+
+impl TableRecord {
+    fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
+        let Blob::<Definition>(definition) = row.get(2)?;
+        Ok(Self {
+            table: Table {
+                name: row.get::<_, Key<_>>(0)?.0,
+                object: row.get::<_, Blob<_>>(1)?.0,
+                columns: definition.columns,
+                sql: definition.sql,
+                constraints: definition.constraints,
+            },
+            view: definition.view,
+            changed_at: row.get::<_, Millis>(3)?.0,
+            version: row.get(4)?,
+        })
+    }
+}
+
+impl Transaction<'_> {
+    /// One table or view.
+    pub fn table(&self, name: &TableName) -> Result<Option<TableRecord>, Error> {
+        self.row(
+            &format!("{RECORD} WHERE name = ?1"),
+            [Key(name)],
+            TableRecord::read,
+        )
+    }
+
+    /// A page of the tables and views whose names follow `after`.
+    pub fn tables_by_name(&self, after: Option<&TableName>) -> Result<Vec<TableRecord>, Error> {
+        let sql = format!("{RECORD} WHERE name > ?1 ORDER BY name");
+        self.page(&sql, [Key(&key_after(after))], TableRecord::read)
+    }
+
+    /// As [`Self::tables_by_name`], but only their entries in the object list, which is quicker.
+    pub fn objects_by_name(
+        &self,
+        after: Option<&TableName>,
+    ) -> Result<Vec<(TableName, Object)>, Error> {
+        let sql = "SELECT name, object FROM tables WHERE name > ?1 ORDER BY name";
+        self.page(sql, [Key(&key_after(after))], |row| {
+            Ok((row.get::<_, Key<_>>(0)?.0, row.get::<_, Blob<_>>(1)?.0))
+        })
+    }
+
+    /// A page of the tables and views that last changed after `after`, and no later than `through`.
+    pub fn tables_by_revision(
+        &self,
+        after: Revision,
+        through: Revision,
+    ) -> Result<Page<TableRecord>, Error> {
+        let sql = format!("{RECORD} WHERE revision > ?1 AND revision <= ?2 ORDER BY revision");
+        self.page(&sql, [after, through], |row| {
+            Ok((row.get(5)?, TableRecord::read(row)?))
+        })
+    }
+
+    /// The revision of the table that changed last.
+    pub fn last_table_revision(&self) -> Result<Revision, Error> {
+        Ok(self
+            .value("SELECT ifnull(max(revision), 0) FROM tables", [])?
+            .unwrap_or_default())
+    }
+
+    /// The size of the whole catalog.
+    pub fn catalog_sizes(&self) -> Result<CatalogSizes, Error> {
+        let sql = "SELECT count(*), total(length(name)), total(length(object)), total(columns_bytes), total(sql_bytes) FROM tables";
+        let sizes = self.row(sql, [], |row| {
+            let number = |index| row.get::<_, f64>(index).map(|number| number as u64);
+            Ok(CatalogSizes {
+                tables: number(0)?,
+                name_bytes: number(1)?,
+                object_bytes: number(2)?,
+                columns_bytes: number(3)?,
+                sql_bytes: number(4)?,
+            })
+        })?;
+        Ok(sizes.unwrap_or_default())
+    }
+
+    /// The number of tables and views.
+    pub fn table_count(&self) -> Result<u32, Error> {
+        Ok(self
+            .value("SELECT count(*) FROM tables", [])?
+            .unwrap_or_default())
+    }
+
+    /// Whether the last listings have this table, and if so whether it is a view.
+    pub fn is_view(&self, name: &TableName) -> Result<Option<bool>, Error> {
+        self.value("SELECT is_view FROM tables WHERE name = ?1", [Key(name)])
+    }
+
+    /// Whether any database has a table of this name.
+    pub fn has_table_called(&self, bare_name: &str) -> Result<bool, Error> {
+        let found = self.value::<bool>(
+            "SELECT 1 FROM tables WHERE bare_name = ?1",
+            [digest(bare_name)],
+        )?;
+        Ok(found.is_some())
+    }
+
+    /// What a listing needs to know of a table.
+    pub fn listed_table(&self, name: &TableName) -> Result<Option<ListedTable>, Error> {
+        let sql = "SELECT id, digest, version, facts, missing_since IS NOT NULL FROM tables WHERE name = ?1";
+        self.row(sql, [Key(name)], |row| {
+            Ok(ListedTable {
+                id: row.get(0)?,
+                digest: row.get(1)?,
+                version: row.get(2)?,
+                facts: row.get::<_, Option<Bytes>>(3)?.map(|facts| facts.0),
+                is_missing: row.get(4)?,
+            })
+        })
+    }
+
+    /// Stores a new or changed definition, whose columns are known to hold from `columns_since`.
+    pub fn put_table(
+        &mut self,
+        table: &Table,
+        encoded: &EncodedTable,
+        changed_at: Time,
+        columns_since: Time,
+    ) -> Result<TableId, Error> {
+        let revision = self.next_revision()?;
+        let sql = "INSERT INTO tables (name, bare_name, revision, digest, is_view, changed_at, columns_since,
+                                       columns_bytes, sql_bytes, object, definition)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+                   ON CONFLICT DO UPDATE SET (revision, digest, is_view, changed_at, columns_since,
+                       columns_bytes, sql_bytes, object, definition) = (?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+                   RETURNING id";
+        let values = (
+            Key(&table.name),
+            digest(table.name.table()),
+            revision,
+            encoded.digest,
+            table.object.kind != ObjectKind::Table,
+            Millis(changed_at),
+            Millis(columns_since),
+            encoded.columns_bytes as i64,
+            encoded.sql_bytes as i64,
+            &encoded.object,
+            &encoded.definition,
+        );
+        Ok(self.value(sql, values)?.unwrap_or_default())
+    }
+
+    /// Notes that a listing met the table, with these facts. Its revision stays.
+    pub fn set_listed(
+        &mut self,
+        id: TableId,
+        version: Option<u32>,
+        facts: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        let sql = "UPDATE tables SET version = ?2, facts = ?3, missing_since = NULL WHERE id = ?1";
+        self.execute(sql, (id, version, facts.map(compress)))
+            .map(drop)
+    }
+
+    /// A database's tables other than `seen`, which must be sorted.
+    pub fn tables_except(
+        &self,
+        database: &DatabaseName,
+        seen: &[TableId],
+    ) -> Result<Vec<TableName>, Error> {
+        let mut names = Vec::new();
+        let sql = "SELECT id, name FROM tables WHERE name >= ?1 AND name < ?2";
+        self.each_row(sql, key_range(database), |row| {
+            if seen.binary_search(&row.get(0)?).is_err() {
+                names.push(row.get::<_, Key<_>>(1)?.0);
+            }
+            Ok(true)
+        })?;
+        Ok(names)
+    }
+
+    /// Notes that a listing lacked the table. Gives the time since when listings have lacked it.
+    pub fn mark_missing(&mut self, name: &TableName, now: Time) -> Result<Time, Error> {
+        let sql = "UPDATE tables SET missing_since = ifnull(missing_since, ?2) WHERE name = ?1 RETURNING missing_since";
+        Ok(self
+            .value::<Millis>(sql, (Key(name), Millis(now)))?
+            .map_or(now, |since| since.0))
+    }
+
+    /// Removes a table with its numbers.
+    pub fn remove_table(&mut self, name: &TableName) -> Result<(), Error> {
+        let removed = self.value::<TableId>(
+            "DELETE FROM tables WHERE name = ?1 RETURNING id",
+            [Key(name)],
+        )?;
+        if let Some(id) = removed {
+            self.execute("DELETE FROM measurements WHERE table_id = ?1", [id])?;
+            self.execute("DELETE FROM past_metrics WHERE table_id = ?1", [id])?;
+        }
+        Ok(())
+    }
+}
