@@ -1,6 +1,7 @@
-//! A small S3 object that is replaced only if nobody else has replaced it.
+//! A small S3 object that is written only if nobody else has written it.
 
 use aws_sdk_s3::Client;
+use bytes::Bytes;
 
 use crate::s3::S3;
 use crate::{Error, ErrorKind, Operation, S3Url};
@@ -15,6 +16,15 @@ pub struct Document {
 
 /// The ETag of a [`Document`] as it was read or written.
 pub type Version = String;
+
+/// The outcome of [`Document::create`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Creation {
+    /// It was written.
+    Created,
+    /// It was left as it is. An earlier attempt of the same call, whose reply was lost, may have written it.
+    AlreadyExists,
+}
 
 impl Document {
     pub(crate) fn new(s3: S3, url: S3Url) -> Self {
@@ -52,25 +62,45 @@ impl Document {
         content: &[u8],
         expected: Option<&str>,
     ) -> Result<Option<Version>, Error> {
+        let content = Bytes::copy_from_slice(content);
+        match self.put(content, "application/json", expected).await {
+            Err(error) if error.kind() == ErrorKind::NotFound && expected.is_some() => Ok(None),
+            written => written,
+        }
+    }
+
+    /// Writes it unless it exists.
+    pub async fn create(
+        &self,
+        content: impl Into<Bytes>,
+        content_type: &str,
+    ) -> Result<Creation, Error> {
+        Ok(match self.put(content.into(), content_type, None).await? {
+            Some(_) => Creation::Created,
+            None => Creation::AlreadyExists,
+        })
+    }
+
+    async fn put(
+        &self,
+        content: Bytes,
+        content_type: &str,
+        expected: Option<&str>,
+    ) -> Result<Option<Version>, Error> {
         let send = |client: Client| {
-            (client
+            client
                 .put_object()
                 .bucket(&self.url.bucket)
-                .key(&self.url.key))
-            .body(content.to_vec().into())
-            .content_type("application/json")
-            .set_if_match(expected.map(str::to_owned))
-            .set_if_none_match(expected.is_none().then(|| "*".to_owned()))
-            .send()
+                .key(&self.url.key)
+                .body(content.clone().into())
+                .content_type(content_type)
+                .set_if_match(expected.map(str::to_owned))
+                .set_if_none_match(expected.is_none().then(|| "*".to_owned()))
+                .send()
         };
-        match self
-            .s3
-            .call(Operation::PutObject, &self.url.bucket, send)
-            .await
-        {
+        match self.s3.call(Operation::PutObject, &self.url, send).await {
             Ok(reply) => Ok(Some(reply.e_tag.unwrap_or_default())),
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
-            Err(error) if error.kind() == ErrorKind::NotFound && expected.is_some() => Ok(None),
             Err(error) => Err(error),
         }
     }

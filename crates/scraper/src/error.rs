@@ -1,18 +1,32 @@
 //! One error type, with a small kind to branch on.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 /// Why something could not be read. Its text quotes neither data nor SQL, so it is safe to log.
-#[derive(Clone, thiserror::Error)]
-#[error("{object}: {cause}")]
+#[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     object: String,
     cause: String,
     private_detail: Option<String>,
-    is_requester_pays: bool,
+    denial: Option<Denial>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// What the message of a denial says about its cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Denial {
+    /// A policy does not allow it.
+    ByPolicy,
+    /// The bucket charges its readers.
+    RequesterPays,
+    /// S3's bare "Access Denied".
+    Plain,
+    /// No message, or one that is not known.
+    Other,
 }
 
 /// What a caller can do about an [`Error`].
@@ -53,7 +67,8 @@ impl Error {
             object: object.to_string(),
             cause: cause.to_string(),
             private_detail: None,
-            is_requester_pays: false,
+            denial: None,
+            source: None,
         }
     }
 
@@ -62,9 +77,27 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_requester_pays(mut self, is_requester_pays: bool) -> Self {
-        self.is_requester_pays = is_requester_pays;
+    /// Only for a source that quotes no data.
+    pub(crate) fn with_source(
+        mut self,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        self.source = Some(Arc::new(source));
         self
+    }
+
+    pub(crate) fn with_note(mut self, note: &str) -> Self {
+        self.cause = format!("{}; {note}", self.cause);
+        self
+    }
+
+    pub(crate) fn with_denial(mut self, denial: Option<Denial>) -> Self {
+        self.denial = denial;
+        self
+    }
+
+    pub(crate) fn denial(&self) -> Option<Denial> {
+        self.denial
     }
 
     /// What kind of failure it is.
@@ -79,7 +112,7 @@ impl Error {
 
     /// Whether S3 denied it because the bucket charges its readers, and the settings do not agree to pay.
     pub fn is_requester_pays(&self) -> bool {
-        self.is_requester_pays
+        self.denial == Some(Denial::RequesterPays)
     }
 
     /// What could not be read. For a denial by S3 it is the bucket.
@@ -90,6 +123,18 @@ impl Error {
     /// AWS's own message where that may quote data or SQL. Show it only to the query's author.
     pub fn private_detail(&self) -> Option<&str> {
         self.private_detail.as_deref()
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.object, self.cause)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
     }
 }
 

@@ -5,8 +5,8 @@
 //! ```
 //!
 //! [`Scraper::history`] reads past queries, and [`Scraper::run`] and its relatives run read-only SQL.
-//! Every call waits out throttling for as long as it lasts, so give it a deadline. Dropping a future
-//! cancels it, and stops its Athena query.
+//! A call waits out the throttling of an account for as long as it lasts, so give it a deadline. Dropping
+//! a future cancels it, and stops its Athena query.
 
 mod aws;
 mod catalog;
@@ -28,7 +28,7 @@ mod workgroups;
 pub use athena_agent_model::{Execution, Failure, Prices, Timings};
 pub use aws::{Meter, Operation};
 pub use catalog::{Catalog, Database, Description, Discovery, Entry, Facts, ViewBody};
-pub use document::{Document, Version};
+pub use document::{Creation, Document, Version};
 pub use error::{Error, ErrorKind};
 pub use history::{Batch, History, IdPage, Quotas};
 pub use memory::{MemoryBudget, Reservation};

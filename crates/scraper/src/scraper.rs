@@ -1,8 +1,9 @@
 //! The handle through which one AWS account and region is read.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use athena_agent_model::{MemoryReaderState, ReaderState, Time};
+use aws_config::SdkConfig;
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::aws::{Caller, Session};
@@ -19,14 +20,24 @@ pub(crate) struct Inner {
     pub shared: Shared,
     pub session: Session,
     pub caller: Caller,
-    pub glue: aws_sdk_glue::Client,
-    pub athena: aws_sdk_athena::Client,
-    pub lake_formation: aws_sdk_lakeformation::Client,
+    pub glue: Lazy<aws_sdk_glue::Client>,
+    pub athena: Lazy<aws_sdk_athena::Client>,
+    pub lake_formation: Lazy<aws_sdk_lakeformation::Client>,
     pub s3: S3,
+    /// With the agent's own credentials.
+    own_s3: S3,
     pub state: Arc<dyn ReaderState>,
     pub query_slots: Arc<Semaphore>,
     pub workgroup_refusal: LastRefusal,
     identity: OnceCell<Identity>,
+}
+
+/// A client that is built on first use, since most connections never call most services.
+type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
+
+fn lazy_client<T: 'static>(config: &SdkConfig, build: fn(&SdkConfig) -> T) -> Lazy<T> {
+    let config = config.clone();
+    LazyLock::new(Box::new(move || build(&config)))
 }
 
 struct Identity {
@@ -46,13 +57,15 @@ impl Scraper {
         shared: Shared,
         state: Arc<dyn ReaderState>,
     ) -> Self {
-        let session = Session::load(&settings.access).await;
-        let caller = Caller::new(settings.concurrency, shared.meter.clone());
+        let session = Session::load(&settings.access, &shared.network).await;
+        let caller = Caller::new(settings.concurrency, &shared);
+        let s3 = S3::new(&session.working, &settings, &shared, caller.clone());
         Self(Arc::new(Inner {
-            glue: aws_sdk_glue::Client::new(&session.working),
-            athena: aws_sdk_athena::Client::new(&session.working),
-            lake_formation: aws_sdk_lakeformation::Client::new(&session.working),
-            s3: S3::new(&session.working, &settings, &shared, caller.clone()),
+            glue: lazy_client(&session.working, aws_sdk_glue::Client::new),
+            athena: lazy_client(&session.working, aws_sdk_athena::Client::new),
+            lake_formation: lazy_client(&session.working, aws_sdk_lakeformation::Client::new),
+            own_s3: s3.for_own_files(&session.own),
+            s3,
             query_slots: Arc::new(Semaphore::new(settings.parallelism.max(1))),
             workgroup_refusal: LastRefusal::default(),
             identity: OnceCell::new(),
@@ -97,19 +110,14 @@ impl Scraper {
 
     /// A small S3 object, reached with the agent's own credentials rather than the assumed role's.
     pub fn document(&self, url: S3Url) -> Document {
-        let s3 = S3::new(
-            &self.0.session.own,
-            self.settings(),
-            self.shared(),
-            self.0.caller.clone(),
-        );
-        Document::new(s3, url)
+        Document::new(self.0.own_s3.clone(), url)
     }
 
     async fn identity(&self) -> Result<&Identity, Error> {
         let ask = || async {
             let sts = aws_sdk_sts::Client::new(&self.0.session.working);
-            let (operation, object) = (Operation::GetCallerIdentity, "the agent's identity");
+            let operation = Operation::GetCallerIdentity;
+            let object = "the agent's identity";
             let send = || sts.get_caller_identity().send();
             let reply = self.0.caller.call(operation, &object, send).await?;
             let missing = || Error::new(ErrorKind::Malformed, object, "STS named no account");

@@ -7,11 +7,13 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
+use crate::aws::Network;
 use crate::{MemoryBudget, Meter, Quotas};
 
-const GRACE: Duration = Duration::from_secs(5);
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
-/// What all the scrapers of a process have in common.
+/// What all the scrapers of a process have in common: besides these fields, their HTTP connections
+/// and a limit of 128 calls in flight.
 #[derive(Clone, Default)]
 pub struct Shared {
     /// Counts their calls.
@@ -22,12 +24,13 @@ pub struct Shared {
     pub memory: MemoryBudget,
     /// Holds the work that outlives a dropped future, such as stopping a query. Wait for it before exit.
     pub cleanup: TaskTracker,
+    pub(crate) network: Arc<Network>,
 }
 
 impl Shared {
     /// Runs work that does harm if it is cut short: it goes on for 5 s after this future is dropped.
     /// Gives `None` if it panicked.
-    pub async fn see_through<T: Send + 'static>(
+    pub async fn run_with_grace_period<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Option<T> {
@@ -35,7 +38,7 @@ impl Shared {
         let task = async move {
             let abandoned = async {
                 done.closed().await;
-                tokio::time::sleep(GRACE).await;
+                tokio::time::sleep(GRACE_PERIOD).await;
             };
             tokio::select! {
                 result = work => drop(done.send(result)),

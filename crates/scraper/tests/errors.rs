@@ -17,7 +17,8 @@ async fn list(answers: Vec<ResponseTemplate>) -> (Result<usize, Error>, u64, u64
             .mount(&glue)
             .await;
     }
-    let (mut settings, shared) = (Settings::new("eu-west-1"), Shared::default());
+    let shared = Shared::default();
+    let mut settings = Settings::new("eu-west-1");
     settings.access.endpoint_url = Some(glue.uri());
     settings.access.keys = Some(StaticKeys {
         access_key_id: "dummy".into(),
@@ -50,7 +51,7 @@ fn page(database: &str, token: Option<&str>) -> ResponseTemplate {
 }
 
 #[tokio::test]
-async fn passing_faults_are_tried_again() {
+async fn transient_faults_are_tried_again() {
     let answers = vec![
         failure(400, "ThrottlingException", ""),
         failure(400, "OperationTimeoutException", ""),
@@ -108,4 +109,62 @@ async fn lasting_faults_are_told_apart_at_once() {
 async fn a_list_that_never_moves_on_is_an_error_and_not_its_end() {
     let (listed, ..) = list(vec![page("a", Some("same")); 9]).await;
     assert!(listed.unwrap_err().kind().is_transient());
+}
+
+fn federation_failure(inner_code: &str) -> ResponseTemplate {
+    let body =
+        json!({"__type": "FederationSourceException", "FederationSourceErrorCode": inner_code});
+    ResponseTemplate::new(400).set_body_json(body)
+}
+
+#[tokio::test]
+async fn a_federated_source_that_is_broken_is_not_tried_again() {
+    for (answer, kind) in [
+        (
+            federation_failure("EntityNotFoundException"),
+            ErrorKind::NotFound,
+        ),
+        (
+            federation_failure("AccessDeniedException"),
+            ErrorKind::Denied,
+        ),
+        (
+            federation_failure("InvalidCredentialsException"),
+            ErrorKind::Invalid,
+        ),
+        (federation_failure("SomeNewException"), ErrorKind::Invalid),
+        (
+            failure(400, "FederationSourceException", "odd"),
+            ErrorKind::Invalid,
+        ),
+        (
+            failure(400, "MetadataException", "Failed to invoke lambda function"),
+            ErrorKind::Invalid,
+        ),
+    ] {
+        let (listed, calls, _) = list(vec![answer]).await;
+        assert_eq!((listed.unwrap_err().kind(), calls), (kind, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_federated_source_that_says_its_fault_will_pass_is_tried_again() {
+    let answers = vec![
+        federation_failure("ThrottlingException"),
+        federation_failure("OperationTimeoutException"),
+        failure(400, "FederationSourceRetryableException", ""),
+        failure(400, "MetadataException", "Task timed out after 900 seconds"),
+        page("a", None),
+    ];
+    let (listed, calls, throttles) = list(answers).await;
+    assert_eq!((listed.unwrap(), calls, throttles), (1, 5, 1));
+}
+
+#[tokio::test]
+async fn the_source_of_an_error_names_the_request_and_quotes_nothing() {
+    let answer =
+        failure(400, "InvalidInputException", "odd").insert_header("x-amzn-requestid", "r-1");
+    let error = list(vec![answer]).await.0.unwrap_err();
+    let source = std::error::Error::source(&error).unwrap();
+    assert_eq!(source.to_string(), "AWS answered request r-1 with HTTP 400");
 }

@@ -52,7 +52,7 @@ pub(super) async fn run(run: &Arc<Run>, request: Request) -> Result<()> {
     let list = connection
         .scraper
         .shared()
-        .see_through(send_list(run.clone(), upload.clone()));
+        .run_with_grace_period(send_list(run.clone(), upload.clone()));
     list.await.context("an internal error")??;
     connection
         .checkpoints

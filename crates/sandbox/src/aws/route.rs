@@ -70,6 +70,10 @@ impl Request {
             _ if path == CONTAINER_PATH => {
                 ("container", "GetContainerCredentials".into(), json!({}))
             }
+            (None, "") if head.method == Method::GET => {
+                let (operation, request) = s3::parse(&head);
+                ("s3", operation.into(), request)
+            }
             _ => ("unknown", "Unknown".into(), json!({})),
         };
         let call = Call {
@@ -144,7 +148,9 @@ fn answer(shared: &Arc<Shared>, request: &Request) -> Result<Response> {
     if let Some(error) = faults.find_map(|fault| Error::of_fault(fault, call)) {
         return Err(error);
     }
-    let needs_no_key = call.service == "container" || call.operation == "AssumeRoleWithWebIdentity";
+    // S3 has its own answers for a request without a key.
+    let needs_no_key =
+        matches!(call.service, "container" | "s3") || call.operation == "AssumeRoleWithWebIdentity";
     if call.access_key.is_empty() && !needs_no_key {
         return Err(Error::denied(call));
     }

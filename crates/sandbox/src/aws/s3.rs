@@ -78,7 +78,12 @@ pub(super) fn serve(lake: &mut Lake, request: &Request) -> Result<Response> {
         let error = Error::new(301, "PermanentRedirect", "The bucket is in another region");
         return Ok(([("x-amz-bucket-region", region)], error.response("s3")).into_response());
     }
-    if settings.is_requester_pays && request.text("RequestPayer") != "requester" {
+    let is_anonymous = request.call.access_key.is_empty();
+    if is_anonymous && settings.is_requester_pays {
+        let message = "Anonymous users cannot invoke requests against Requester Pays buckets. Please authenticate.";
+        return Err(Error::new(403, "AccessDenied", message));
+    }
+    if is_anonymous || settings.is_requester_pays && request.text("RequestPayer") != "requester" {
         return Err(Error::new(403, "AccessDenied", "Access Denied"));
     }
     let path = format!("{bucket}/{}", request.text("Key"));

@@ -1,6 +1,6 @@
-//! Makes one AWS call: within the service's limit, counted, and retried while that can help.
+//! Makes one AWS call: within the limits, counted, and retried while that can help.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,84 +8,263 @@ use std::time::Duration;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
-use backon::{ExponentialBuilder, Retryable};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
+use super::breaker::CircuitBreaker;
 use super::classify::classify;
 use super::limit::AdaptiveLimit;
+use super::throttling::{Outcomes, ThrottledCall};
 use super::{Meter, Operation};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, S3Url, Shared};
 
 const FIRST_DELAY: Duration = Duration::from_millis(50);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
-/// Throttles are not counted: they are waited out until the caller's deadline.
+/// Throttles are not counted here: see [`ThrottledCall`].
 const RETRIES_OF_FAULTS: u32 = 7;
 
+/// One attempt at a call, as the SDK's `send` gives it. It must not borrow, since it runs as a task.
+pub(crate) trait Attempt:
+    Future<Output = Result<Self::Reply, SdkError<Self::Failure, HttpResponse>>> + Send + 'static
+{
+    type Reply: Send + 'static;
+    type Failure: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static;
+}
+
+impl<F, T, E> Attempt for F
+where
+    F: Future<Output = Result<T, SdkError<E, HttpResponse>>> + Send + 'static,
+    T: Send + 'static,
+    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+{
+    type Reply = T;
+    type Failure = E;
+}
+
+/// Makes the calls of one connection. Clones share their limits.
 #[derive(Clone)]
-pub(crate) struct Caller {
-    limits: Arc<BTreeMap<&'static str, AdaptiveLimit>>,
+pub(crate) struct Caller(Arc<Inner>);
+
+struct Inner {
+    concurrency: usize,
+    services: BTreeMap<&'static str, Arc<AdaptiveLimit>>,
+    buckets: Mutex<HashMap<String, Arc<Bucket>>>,
+    outcomes: Mutex<BTreeMap<Operation, Outcomes>>,
+    process_slots: Arc<Semaphore>,
     meter: Arc<Meter>,
 }
 
+/// S3 throttles and fails by bucket, so one bucket's trouble must not hold back the others.
+struct Bucket {
+    limit: AdaptiveLimit,
+    breaker: CircuitBreaker,
+}
+
+/// What a call is about. All its attempts share it.
+struct Call {
+    operation: Operation,
+    object: String,
+    service: Arc<AdaptiveLimit>,
+    /// For S3: the bucket, and the key or prefix.
+    place: Option<(Arc<Bucket>, String)>,
+}
+
+enum Failure {
+    Answered(Error),
+    /// Nothing was sent, and trying again is of no use.
+    Refused(Error),
+}
+
 impl Caller {
-    pub fn new(concurrency: usize, meter: Arc<Meter>) -> Self {
-        let limits = (Operation::ALL.iter())
-            .map(|operation| (operation.service(), AdaptiveLimit::new(concurrency)))
-            .collect();
-        Self {
-            limits: Arc::new(limits),
-            meter,
-        }
+    pub fn new(concurrency: usize, shared: &Shared) -> Self {
+        let limit = || Arc::new(AdaptiveLimit::new(concurrency));
+        let services = Operation::ALL
+            .iter()
+            .map(|operation| (operation.service(), limit()));
+        Self(Arc::new(Inner {
+            concurrency,
+            services: services.collect(),
+            buckets: Mutex::default(),
+            outcomes: Mutex::default(),
+            process_slots: shared.network.call_slots(concurrency),
+            meter: shared.meter.clone(),
+        }))
     }
 
     /// Sends what `send` builds. `object` names the thing read, for errors.
-    pub async fn call<T, E, F>(
+    pub async fn call<A: Attempt>(
         &self,
         operation: Operation,
         object: &(dyn Display + Sync),
-        send: impl Fn() -> F,
-    ) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, SdkError<E, HttpResponse>>>,
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
-        let attempt = || async {
-            let slot = self.limits[operation.service()].acquire().await;
-            self.meter.called(operation);
-            // The SDK's futures are tens of kilobytes: keep them out of their callers'.
-            let reply = Box::pin(send()).await;
-            let reply = reply.map_err(|error| classify(operation, object, &error));
-            match &reply {
-                Ok(_) => slot.succeeded(),
-                Err(error) if error.kind() == ErrorKind::Throttled => {
-                    self.meter.throttled(operation);
-                    slot.throttled();
-                }
-                Err(_) => {}
-            }
-            reply
+        send: impl Fn() -> A,
+    ) -> Result<A::Reply, Error> {
+        let call = Call {
+            operation,
+            object: object.to_string(),
+            service: self.0.services[operation.service()].clone(),
+            place: None,
         };
-        let backoff = ExponentialBuilder::new()
+        self.retry(Arc::new(call), send).await
+    }
+
+    /// As [`Self::call`], for a key or prefix in S3.
+    pub async fn call_bucket<A: Attempt>(
+        &self,
+        operation: Operation,
+        url: &S3Url,
+        send: impl Fn() -> A,
+    ) -> Result<A::Reply, Error> {
+        let call = Call {
+            operation,
+            object: url.bucket_url(),
+            service: self.0.services[operation.service()].clone(),
+            place: Some((self.bucket(&url.bucket), url.key.clone())),
+        };
+        self.retry(Arc::new(call), send).await
+    }
+
+    fn bucket(&self, name: &str) -> Arc<Bucket> {
+        let new = || {
+            Arc::new(Bucket {
+                limit: AdaptiveLimit::new(self.0.concurrency),
+                breaker: CircuitBreaker::default(),
+            })
+        };
+        self.0
+            .buckets
+            .lock()
+            .entry(name.to_owned())
+            .or_insert_with(new)
+            .clone()
+    }
+
+    async fn retry<A: Attempt>(
+        &self,
+        call: Arc<Call>,
+        send: impl Fn() -> A,
+    ) -> Result<A::Reply, Error> {
+        let mut delays = ExponentialBuilder::new()
             .with_min_delay(FIRST_DELAY)
             .with_max_delay(LONGEST_DELAY)
             .with_jitter()
-            .without_max_times();
+            .without_max_times()
+            .build();
+        let operation = call.operation.name();
         let mut faults = 0;
-        let is_worth_retrying = move |error: &Error| {
-            faults += u32::from(error.kind() == ErrorKind::Unavailable);
-            matches!(error.kind(), ErrorKind::Throttled | ErrorKind::Unavailable)
-                && faults <= RETRIES_OF_FAULTS
-        };
-        // Not the error's text: its object may be named by a failed query, and be a mistyped literal.
+        let mut throttled: Option<ThrottledCall> = None;
         let mut has_warned = false;
-        let log = move |error: &Error, delay: Duration| {
-            let name = operation.name();
-            tracing::debug!(operation = name, cause = ?error.kind(), ?delay, "trying again");
-            if delay >= LONGEST_DELAY && !std::mem::replace(&mut has_warned, true) {
-                tracing::warn!("AWS keeps throttling {name}, and the agent keeps waiting");
+        loop {
+            call.check_breaker()?;
+            let error = match self.spawn(&call, throttled, &send).await {
+                Ok(reply) => return Ok(reply),
+                Err(Failure::Refused(error)) => return Err(error),
+                Err(Failure::Answered(error)) => error,
+            };
+            match error.kind() {
+                ErrorKind::Unavailable if faults < RETRIES_OF_FAULTS => faults += 1,
+                ErrorKind::Throttled => {
+                    let mut outcomes = self.0.outcomes.lock();
+                    let outcomes = outcomes.entry(call.operation).or_default();
+                    let so_far = outcomes.record_throttle(throttled);
+                    if so_far.should_give_up(outcomes) {
+                        return Err(
+                            error.with_note("AWS keeps throttling it while other calls succeed")
+                        );
+                    }
+                    throttled = Some(so_far);
+                }
+                _ => return Err(error),
             }
+            call.check_breaker()?;
+            let delay = delays.next().unwrap_or(LONGEST_DELAY);
+            // Not the error's text: its object may be named by a failed query, and be a mistyped literal.
+            tracing::debug!(operation, cause = ?error.kind(), ?delay, "trying again");
+            if delay >= LONGEST_DELAY && !has_warned {
+                has_warned = true;
+                tracing::warn!("AWS keeps throttling {operation}, and the agent keeps waiting");
+            }
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// Runs an attempt as a task of its own. Otherwise a caller that stops polling, as a stream's
+    /// slow consumer does, would keep slots that every other connection needs.
+    async fn spawn<A: Attempt>(
+        &self,
+        call: &Arc<Call>,
+        throttled: Option<ThrottledCall>,
+        send: impl Fn() -> A,
+    ) -> Result<A::Reply, Failure> {
+        // The SDK's futures are large: keep them out of their callers'.
+        let attempt = self
+            .clone()
+            .attempt(call.clone(), throttled, Box::pin(send()));
+        let task = AbortOnDropHandle::new(tokio::spawn(attempt.in_current_span()));
+        task.await.unwrap_or_else(|_| {
+            let cause = format_args!("{} was interrupted", call.operation.name());
+            Err(Failure::Refused(Error::new(
+                ErrorKind::Unavailable,
+                &call.object,
+                cause,
+            )))
+        })
+    }
+
+    async fn attempt<A: Attempt>(
+        self,
+        call: Arc<Call>,
+        throttled: Option<ThrottledCall>,
+        request: A,
+    ) -> Result<A::Reply, Failure> {
+        // The narrowest limit comes first, so that a wait for it takes nothing from other calls.
+        let (adaptive_slot, _service_slot) = match &call.place {
+            Some((bucket, _)) => (
+                bucket.limit.acquire().await,
+                Some(call.service.acquire().await),
+            ),
+            None => (call.service.acquire().await, None),
         };
-        (attempt.retry(backoff).when(is_worth_retrying))
-            .notify(log)
-            .await
+        let _process_slot = self.0.process_slots.acquire().await;
+        call.check_breaker().map_err(Failure::Refused)?;
+
+        let started = Instant::now();
+        self.0.meter.called(call.operation);
+        let reply = request.await;
+        let reply = reply.map_err(|error| classify(call.operation, &call.object, error));
+        if let Some((bucket, key)) = &call.place {
+            bucket.breaker.record(key, started, reply.as_ref().err());
+        }
+
+        let mut outcomes = self.0.outcomes.lock();
+        let outcomes = outcomes.entry(call.operation).or_default();
+        match &reply {
+            Ok(_) => {
+                adaptive_slot.succeeded();
+                if throttled.is_none() {
+                    outcomes.record_success(started);
+                }
+            }
+            Err(error) if error.kind() == ErrorKind::Throttled => {
+                self.0.meter.throttled(call.operation);
+                if !throttled.is_some_and(|throttled| throttled.is_alone(outcomes)) {
+                    adaptive_slot.throttled();
+                }
+            }
+            Err(_) => {}
+        }
+        reply.map_err(Failure::Answered)
+    }
+}
+
+impl Call {
+    fn check_breaker(&self) -> Result<(), Error> {
+        match &self.place {
+            Some((bucket, key)) => bucket.breaker.check(key),
+            None => Ok(()),
+        }
     }
 }

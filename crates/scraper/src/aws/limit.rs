@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 /// The quotas are shared with the customer's own jobs, so the agent gives way first.
 pub(super) struct AdaptiveLimit {
     slots: Semaphore,
-    most: usize,
+    maximum: usize,
     state: Mutex<State>,
 }
 
@@ -16,26 +16,26 @@ struct State {
     issued: usize,
     successes: usize,
     /// Rises with each cut, so that one burst of throttles cuts once.
-    era: u64,
+    generation: u64,
 }
 
 pub(super) struct Slot<'a> {
     limit: &'a AdaptiveLimit,
-    era: u64,
+    generation: u64,
 }
 
 impl AdaptiveLimit {
-    pub fn new(most: usize) -> Self {
-        let most = most.max(1);
+    pub fn new(maximum: usize) -> Self {
+        let maximum = maximum.max(1);
         let state = State {
-            target: most,
-            issued: most,
+            target: maximum,
+            issued: maximum,
             successes: 0,
-            era: 0,
+            generation: 0,
         };
         Self {
-            slots: Semaphore::new(most),
-            most,
+            slots: Semaphore::new(maximum),
+            maximum,
             state: Mutex::new(state),
         }
     }
@@ -47,7 +47,7 @@ impl AdaptiveLimit {
         }
         Slot {
             limit: self,
-            era: self.state.lock().era,
+            generation: self.state.lock().generation,
         }
     }
 }
@@ -55,8 +55,8 @@ impl AdaptiveLimit {
 impl Slot<'_> {
     pub fn throttled(self) {
         let mut state = self.limit.state.lock();
-        if state.era == self.era {
-            state.era += 1;
+        if state.generation == self.generation {
+            state.generation += 1;
             state.successes = 0;
             state.target = (state.target / 2).max(1);
             state.issued -= self.limit.slots.forget_permits(state.issued - state.target);
@@ -66,7 +66,7 @@ impl Slot<'_> {
     pub fn succeeded(self) {
         let mut state = self.limit.state.lock();
         state.successes += 1;
-        if state.successes >= state.target && state.target < self.limit.most {
+        if state.successes >= state.target && state.target < self.limit.maximum {
             state.successes = 0;
             state.target += 1;
             if state.issued < state.target {

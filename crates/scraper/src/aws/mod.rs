@@ -1,17 +1,24 @@
 //! What every AWS call goes through: credentials, limits, retries, paging and counting.
 
+mod breaker;
 mod caller;
+#[cfg(test)]
+mod caller_tests;
 mod classify;
 mod clock;
+mod credentials;
+mod keep_alive;
 mod limit;
 mod meter;
+mod network;
 mod operation;
 mod paging;
-mod renewal;
 mod session;
+mod throttling;
 
-pub(crate) use caller::Caller;
+pub(crate) use caller::{Attempt, Caller};
 pub use meter::Meter;
+pub(crate) use network::Network;
 pub use operation::Operation;
 pub(crate) use paging::pages;
 pub(crate) use session::Session;

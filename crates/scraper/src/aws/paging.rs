@@ -18,7 +18,8 @@ where
     F: Future<Output = Result<(T, Option<String>), Error>>,
 {
     async_stream::try_stream! {
-        let (mut token, mut repeats) = (None, 0);
+        let mut token = None;
+        let mut repeats = 0;
         loop {
             let (page, next) = fetch(token.clone()).await?;
             let next = next.filter(|next| !next.is_empty());
@@ -30,7 +31,8 @@ where
                 continue;
             }
             yield page;
-            (token, repeats) = (next, 0);
+            token = next;
+            repeats = 0;
             if token.is_none() {
                 break;
             }

@@ -12,10 +12,6 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
-use aws_smithy_http_client::proxy::ProxyConfig;
-use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
-use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
-use aws_smithy_http_client::{Builder, Connector};
 use aws_smithy_runtime_api::client::http::{
     HttpClient, HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector,
     http_client_fn,
@@ -25,7 +21,8 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use secrecy::ExposeSecret;
 
 use super::clock::Clock;
-use super::renewal::Renewal;
+use super::credentials::ExpiryTracker;
+use super::network::{Network, Pool};
 use crate::Access;
 
 pub(crate) struct Session {
@@ -41,16 +38,16 @@ pub(crate) struct Session {
 pub(super) struct PlainHttpRefused;
 
 impl Session {
-    pub async fn load(access: &Access) -> Self {
-        let renewal = Renewal::default();
+    pub async fn load(access: &Access, network: &Network) -> Self {
+        let expiry_tracker = ExpiryTracker::default();
         let timeouts = TimeoutConfig::builder().operation_attempt_timeout(access.request_timeout);
         let region = Region::new(access.region.clone());
-        let http = http_client(access, renewal.clone());
+        let http = http_client(access, network.pool(&access.ca_pem), expiry_tracker.clone());
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
             .region(region.clone())
             .http_client(http.clone())
             .timeout_config(timeouts.build())
-            // It spins for as many ticks as the clock jumps. Our timeouts already end a stalled call.
+            // Its check loops for as long as the clock has jumped. Our timeouts already end a stalled call.
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
             // `Caller` retries, so that it sees every throttle.
             .retry_config(RetryConfig::disabled());
@@ -75,15 +72,15 @@ impl Session {
             let keys = Credentials::new(&keys.access_key_id, secret, token, None, "config");
             loader = loader.credentials_provider(keys);
         }
-        let own = renewal.manage(&loader.load().await);
+        let own = expiry_tracker.cache_credentials(&loader.load().await);
         let working = match &access.role_arn {
-            Some(role) => renewal.manage(&assume(role, access, &own).await),
+            Some(role) => expiry_tracker.cache_credentials(&assume(role, access, &own).await),
             None => own.clone(),
         };
         Self {
             own,
             working,
-            clock: renewal.clock,
+            clock: expiry_tracker.clock,
         }
     }
 }
@@ -103,52 +100,46 @@ async fn assume(role: &str, access: &Access, own: &SdkConfig) -> SdkConfig {
     own.to_builder().credentials_provider(provider).build()
 }
 
-fn http_client(access: &Access, renewal: Renewal) -> SharedHttpClient {
-    let trusted = (access.ca_pem.iter().cloned())
-        .fold(TrustStore::default(), TrustStore::with_pem_certificate);
-    let tls = TlsContext::builder()
-        .with_trust_store(trusted)
-        .build()
-        .unwrap_or_default();
-    let pools = Builder::new().build_with_connector_fn(move |settings, components| {
-        let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
-        connector.set_connector_settings(settings.cloned());
-        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
-        let connector = connector.tls_provider(Provider::Rustls(CryptoMode::AwsLc));
-        connector.tls_context(tls.clone()).build()
-    });
+fn http_client(
+    access: &Access,
+    pool: Arc<Pool>,
+    expiry_tracker: ExpiryTracker,
+) -> SharedHttpClient {
     let allow_plain_http = access.allow_plain_http;
     http_client_fn(move |settings, components| {
-        SharedHttpConnector::new(Watched {
-            inner: pools.http_connector(settings, components),
-            renewal: renewal.clone(),
+        SharedHttpConnector::new(CheckedConnector {
+            inner: pool.client.http_connector(settings, components),
+            pool: pool.clone(),
+            expiry_tracker: expiry_tracker.clone(),
             allow_plain_http,
         })
     })
 }
 
-/// Sits under the credential providers too, so that no request escapes it.
-#[derive(Debug)]
-struct Watched {
+/// Refuses to send credentials in the clear, and shows replies to the [`ExpiryTracker`]. The credential
+/// providers use it too, so that no request escapes it.
+#[derive(Debug, Clone)]
+struct CheckedConnector {
     inner: SharedHttpConnector,
-    renewal: Renewal,
+    pool: Arc<Pool>,
+    expiry_tracker: ExpiryTracker,
     allow_plain_http: bool,
 }
 
-impl HttpConnector for Watched {
+impl HttpConnector for CheckedConnector {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let authorization = request.headers().get("authorization");
         let is_signed = authorization.is_some_and(|value| value.starts_with("AWS4"));
-        // The host's own credential endpoints are plain by design, and take neither of these.
+        // The host's own credential endpoints are plain HTTP by design. They take no signature and no POST.
         let carries_credentials = is_signed || request.method() == "POST";
         if carries_credentials && !self.allow_plain_http && is_exposed(request.uri()) {
             return HttpConnectorFuture::ready(Err(ConnectorError::user(PlainHttpRefused.into())));
         }
-        let (reply, renewal) = (self.inner.call(request), self.renewal.clone());
+        let connector = self.clone();
         HttpConnectorFuture::new(async move {
-            let mut reply = reply.await?;
+            let mut reply = connector.pool.send(&connector.inner, request).await?;
             if is_signed {
-                renewal.observe(&mut reply).await?;
+                connector.expiry_tracker.observe(&mut reply).await?;
             }
             Ok(reply)
         })

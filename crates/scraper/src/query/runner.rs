@@ -78,7 +78,7 @@ impl Scraper {
             Ok(Running::new(scraper, id, observer, slot))
         };
         // The request outlives this future. If it were dropped in flight, the id to stop would never be known.
-        let started = self.0.shared.see_through(start).await;
+        let started = self.0.shared.run_with_grace_period(start).await;
         started.unwrap_or_else(|| {
             Err(Error::new(
                 ErrorKind::Unavailable,

@@ -67,7 +67,7 @@ impl S3 {
             let parsed = tokio::task::spawn_blocking(parse).await;
             parsed.map_err(|_| file.uncounted("its footer could not be parsed"))?
         };
-        parsed.map_err(|cause| file.uncounted(cause))
+        parsed.map_err(|cause| file.uncounted(cause).with_source(cause))
     }
 }
 

@@ -81,12 +81,10 @@ impl S3 {
                 .set_start_after(after.clone())
                 .set_continuation_token(token.clone())
                 .set_optional_object_attributes(self.lists_restore_status.then(attributes))
-                .set_request_payer(self.payer.clone())
+                .set_request_payer(self.request_payer())
                 .send()
         };
-        let reply = self
-            .call(Operation::ListObjectsV2, &prefix.bucket, send)
-            .await?;
+        let reply = self.read(Operation::ListObjectsV2, prefix, send).await?;
         let objects = reply.contents.into_iter().flatten();
         let folders = reply.common_prefixes.into_iter().flatten();
         let page = Page {

@@ -1,6 +1,7 @@
 //! Reading an object, as a stream or by range.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use athena_agent_model::Time;
 use aws_sdk_s3::Client;
@@ -13,6 +14,8 @@ use bytes::Bytes;
 
 use super::{S3, S3Url};
 use crate::{Error, ErrorKind, Operation, aws};
+
+type Failure = SdkError<GetObjectError, HttpResponse>;
 
 /// Which bytes of an object to read. A range that reaches past the object is cut to fit.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,7 +63,7 @@ impl S3 {
     /// Opens an object, and gives its ETag.
     pub async fn get(&self, url: &S3Url) -> Result<(ByteStream, Option<String>), Error> {
         let send = |client: Client| self.get_object(&client, url).send();
-        let reply = self.call(Operation::GetObject, &url.bucket, send).await?;
+        let reply = self.read(Operation::GetObject, url, send).await?;
         Ok((reply.body, reply.e_tag))
     }
 
@@ -86,29 +89,13 @@ impl S3 {
         range: impl Into<ByteRange>,
         if_match: Option<&str>,
     ) -> Result<ObjectPart, Error> {
-        let range = &range.into();
-        let send = |client: Client| async move {
-            let reply = self
-                .get_object(&client, url)
-                .range(range.header())
-                .set_if_match(if_match.map(str::to_owned))
-                .send()
-                .await?;
-            let Some((offsets, object_size)) = announced_part(&reply) else {
-                return Ok(None);
-            };
-            if offsets != range.within(object_size) {
-                return Ok(None);
-            }
-            let length = offsets.end - offsets.start;
-            Ok(Some(ObjectPart {
-                bytes: self.download(reply.body, length).await?,
-                object_size,
-                etag: reply.e_tag,
-                modified: reply.last_modified.and_then(aws::time),
-            }))
+        let range = range.into();
+        let send = |client: Client| {
+            let request = self.get_object(&client, url).range(range.header());
+            let request = request.set_if_match(if_match.map(str::to_owned));
+            fetch_part(request, range.clone(), self.timeout)
         };
-        let part = self.call(Operation::GetObject, &url.bucket, send).await?;
+        let part = self.read(Operation::GetObject, url, send).await?;
         part.ok_or_else(|| {
             let bucket = url.bucket_url();
             let cause = "the endpoint sent other bytes than the range that was asked for";
@@ -121,29 +108,43 @@ impl S3 {
             .get_object()
             .bucket(&url.bucket)
             .key(&url.key)
-            .set_request_payer(self.payer.clone())
+            .set_request_payer(self.request_payer())
     }
+}
 
-    /// Reads a body of a known length. It fails as a call does, so that the call is tried again.
-    async fn download(
-        &self,
-        mut body: ByteStream,
-        length: u64,
-    ) -> Result<Bytes, SdkError<GetObjectError, HttpResponse>> {
-        let broken = |cause| SdkError::dispatch_failure(ConnectorError::io(cause));
-        let length = usize::try_from(length).map_err(SdkError::construction_failure)?;
-        let mut bytes = Vec::with_capacity(length);
-        while bytes.len() <= length {
-            let chunk = tokio::time::timeout(self.timeout, body.try_next()).await;
-            match chunk.map_err(SdkError::timeout_error)? {
-                Ok(Some(chunk)) => bytes.extend_from_slice(&chunk),
-                Ok(None) if bytes.len() == length => return Ok(bytes.into()),
-                Ok(None) => break,
-                Err(error) => return Err(broken(error.into())),
-            }
+/// Gives `None` if the reply holds other bytes than `range`.
+async fn fetch_part(
+    request: GetObjectFluentBuilder,
+    range: ByteRange,
+    timeout: Duration,
+) -> Result<Option<ObjectPart>, Failure> {
+    let reply = request.send().await?;
+    let part = announced_part(&reply).filter(|(offsets, size)| *offsets == range.within(*size));
+    let Some((offsets, object_size)) = part else {
+        return Ok(None);
+    };
+    Ok(Some(ObjectPart {
+        bytes: download(reply.body, offsets.end - offsets.start, timeout).await?,
+        object_size,
+        etag: reply.e_tag,
+    }))
+}
+
+/// Reads a body of a known length. It fails as a call does, so that the call is tried again.
+async fn download(mut body: ByteStream, length: u64, timeout: Duration) -> Result<Bytes, Failure> {
+    let broken = |cause| SdkError::dispatch_failure(ConnectorError::io(cause));
+    let length = usize::try_from(length).map_err(SdkError::construction_failure)?;
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() <= length {
+        let chunk = tokio::time::timeout(timeout, body.try_next()).await;
+        match chunk.map_err(SdkError::timeout_error)? {
+            Ok(Some(chunk)) => bytes.extend_from_slice(&chunk),
+            Ok(None) if bytes.len() == length => return Ok(bytes.into()),
+            Ok(None) => break,
+            Err(error) => return Err(broken(error.into())),
         }
-        Err(broken("the download is not of its stated length".into()))
     }
+    Err(broken("the download is not of its stated length".into()))
 }
 
 /// The offsets that a reply says it holds, and the size of the whole object.

@@ -1,5 +1,7 @@
 //! Listing and reading through the real SDK, against the sandbox.
 
+use std::time::Duration;
+
 use athena_agent_formats::footer::FileFormat;
 use athena_agent_sandbox::{Aws, AwsFault, Lake, StorageClass, orc_file, parquet_file};
 use bytes::Bytes;
@@ -8,7 +10,7 @@ use futures::TryStreamExt;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::{ByteRange, Depth, File, S3, S3Url};
-use crate::{ErrorKind, Scraper, Settings, Shared, StaticKeys};
+use crate::{Creation, ErrorKind, Scraper, Settings, Shared, StaticKeys};
 
 const FILE: &str = "s3://lake/customer=private/a";
 
@@ -180,4 +182,118 @@ async fn a_file_that_gives_no_count_is_reported_without_its_key() {
     fails(&without_etag, FileFormat::Parquet, ErrorKind::Conflict).await;
     aws.lake().delete_object(FILE);
     fails(&without_etag, FileFormat::Parquet, ErrorKind::Conflict).await;
+}
+
+#[tokio::test]
+async fn a_requester_pays_bucket_is_named_and_paid_for_only_by_the_setting() {
+    let (aws, s3) = start_with(parquet_file(7)).await;
+    aws.lake().set_requester_pays("lake");
+    let (calls, seen) = std::sync::mpsc::channel();
+    aws.on_call(move |call| calls.send(call.clone()).ok().and(None));
+    let listing = s3.list(&url(FILE), Depth::OneLevel, None).try_next().await;
+    let read = s3.get_range(&url(FILE), 0..1, None).await;
+    for error in [
+        listing.err().unwrap(),
+        read.unwrap_err(),
+        s3.get(&url(FILE)).await.unwrap_err(),
+    ] {
+        assert!(error.is_requester_pays() && error.is_permission_error());
+        assert!(
+            error.to_string().contains("set `metrics.requester_pays`"),
+            "{error}"
+        );
+    }
+    let calls: Vec<_> = seen.try_iter().collect();
+    assert!(
+        calls
+            .iter()
+            .all(|call| call.request["RequestPayer"].is_null())
+    );
+    assert_eq!(
+        calls
+            .iter()
+            .filter(|call| call.access_key.is_empty())
+            .count(),
+        1
+    );
+
+    let mut paying = settings(aws.url());
+    paying.requester_pays = true;
+    let s3 = connect(paying).await;
+    assert_eq!(
+        count(&s3, &listed(&s3).await, FileFormat::Parquet)
+            .await
+            .unwrap(),
+        7
+    );
+}
+
+#[tokio::test]
+async fn a_missing_grant_mentions_requester_pays_only_where_s3_leaves_it_open() {
+    let unexplained = AwsFault::Error {
+        status: 403,
+        code: "AccessDenied",
+    };
+    for (signed, anonymous, listings, is_open) in [
+        (AwsFault::Denied, None, 0, false),
+        (unexplained, None, 1, false),
+        (unexplained, Some(AwsFault::Denied), 1, true),
+    ] {
+        let (aws, s3) = start_with("x".into()).await;
+        aws.on_call(move |call| {
+            if call.access_key.is_empty() {
+                anonymous
+            } else {
+                Some(signed)
+            }
+        });
+        let error = s3.get(&url(FILE)).await.unwrap_err();
+        assert!(!error.is_requester_pays() && error.to_string().contains("grant `s3:GetObject`"));
+        assert_eq!(
+            error.to_string().contains("requester_pays"),
+            is_open,
+            "{error}"
+        );
+        assert_eq!(aws.count("ListObjectsV2"), listings);
+    }
+}
+
+#[tokio::test]
+async fn a_document_is_created_once_with_its_content_type() {
+    let aws = Aws::start(Lake::empty()).await.unwrap();
+    aws.on_call(|call| {
+        (call.request["ContentType"] != "application/gzip").then_some(AwsFault::Denied)
+    });
+    let scraper = Scraper::new(settings(aws.url()), Shared::default()).await;
+    let document = scraper.document(url(FILE));
+    for (content, expected) in [("one", Creation::Created), ("two", Creation::AlreadyExists)] {
+        assert_eq!(
+            document.create(content, "application/gzip").await.unwrap(),
+            expected
+        );
+    }
+    assert_eq!(aws.lake().object(FILE).unwrap(), "one");
+}
+
+#[tokio::test]
+async fn scrapers_share_their_sockets() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    // Only the first socket is ever answered.
+    tokio::spawn(async move {
+        let mut socket = BufReader::new(listener.accept().await.unwrap().0);
+        let mut line = String::new();
+        while socket.read_line(&mut line).await.unwrap() > 0 {
+            if std::mem::take(&mut line) == "\r\n" {
+                socket.write_all(b"HTTP/1.1 204 OK\r\n\r\n").await.unwrap();
+            }
+        }
+    });
+    let shared = Shared::default();
+    let first = Scraper::new(settings(endpoint.clone()), shared.clone()).await;
+    let second = Scraper::new(settings(endpoint), shared).await;
+    first.0.s3.delete(&url(FILE)).await.unwrap();
+    let reused =
+        tokio::time::timeout(Duration::from_secs(20), second.0.s3.delete(&url(FILE))).await;
+    reused.unwrap().unwrap();
 }

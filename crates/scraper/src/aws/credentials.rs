@@ -1,4 +1,4 @@
-//! Keeps credentials until AWS's clock, or AWS itself, says that they have run out.
+//! Caches credentials until AWS's clock, or AWS itself, says that they have run out.
 //!
 //! The SDK's own cache goes by this machine's clock, so a fast one makes all new keys look expired.
 //! It also ignores Athena's refusals, and after a failed renewal signs with dead keys for a minute.
@@ -20,41 +20,42 @@ use tokio::time::Instant;
 use super::clock::Clock;
 
 const RENEW_EARLY_BY: Duration = Duration::from_secs(30);
-/// Keys that state no end may still be rotated at their source.
-const KEEP_UNDATED_FOR: Duration = Duration::from_mins(15);
+/// Keys that state no expiry may still be rotated at their source.
+const LIFETIME_WITHOUT_EXPIRY: Duration = Duration::from_mins(15);
 
-/// What AWS's replies have shown about when to renew.
+/// What AWS's replies have shown about when credentials expire: its time, and how often it has
+/// refused them as expired.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Renewal {
+pub(super) struct ExpiryTracker {
     pub clock: Arc<Clock>,
     refusals: Arc<AtomicU64>,
 }
 
 #[derive(Debug)]
-struct Keeper {
+struct CachingProvider {
     source: SharedCredentialsProvider,
-    renewal: Renewal,
+    expiry_tracker: ExpiryTracker,
     /// Locked while loading, so that concurrent calls share one new set.
-    kept: Mutex<Option<Kept>>,
+    cached: Mutex<Option<CachedCredentials>>,
 }
 
 #[derive(Debug)]
-struct Kept {
+struct CachedCredentials {
     credentials: Credentials,
     loaded: Instant,
     refusals_before: u64,
 }
 
-impl Renewal {
-    /// The same config, with its credentials kept here and not by the SDK.
-    pub fn manage(&self, config: &SdkConfig) -> SdkConfig {
-        let keeper = config.credentials_provider().map(|source| Keeper {
+impl ExpiryTracker {
+    /// The same config, with its credentials cached here and not by the SDK.
+    pub fn cache_credentials(&self, config: &SdkConfig) -> SdkConfig {
+        let provider = config.credentials_provider().map(|source| CachingProvider {
             source,
-            renewal: self.clone(),
-            kept: Mutex::default(),
+            expiry_tracker: self.clone(),
+            cached: Mutex::default(),
         });
         let mut config = (config.to_builder()).identity_cache(IdentityCache::no_cache());
-        config.set_credentials_provider(keeper.map(SharedCredentialsProvider::new));
+        config.set_credentials_provider(provider.map(SharedCredentialsProvider::new));
         config.build()
     }
 
@@ -77,25 +78,25 @@ impl Renewal {
     }
 }
 
-impl ProvideCredentials for Keeper {
+impl ProvideCredentials for CachingProvider {
     fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
     where
         Self: 'a,
     {
         future::ProvideCredentials::new(async {
-            let mut kept = self.kept.lock().await;
-            let refusals = self.renewal.refusals.load(Ordering::Relaxed);
-            let soon = SystemTime::from(self.renewal.clock.now()) + RENEW_EARLY_BY;
-            let is_current = |kept: &&Kept| match kept.credentials.expiry() {
-                _ if kept.refusals_before != refusals => false,
+            let mut cached = self.cached.lock().await;
+            let refusals = self.expiry_tracker.refusals.load(Ordering::Relaxed);
+            let soon = SystemTime::from(self.expiry_tracker.clock.now()) + RENEW_EARLY_BY;
+            let is_current = |cached: &&CachedCredentials| match cached.credentials.expiry() {
+                _ if cached.refusals_before != refusals => false,
                 Some(expiry) => expiry > soon,
-                None => kept.loaded.elapsed() < KEEP_UNDATED_FOR,
+                None => cached.loaded.elapsed() < LIFETIME_WITHOUT_EXPIRY,
             };
-            if let Some(kept) = kept.as_ref().filter(is_current) {
-                return Ok(kept.credentials.clone());
+            if let Some(cached) = cached.as_ref().filter(is_current) {
+                return Ok(cached.credentials.clone());
             }
             let credentials = self.source.provide_credentials().await?;
-            *kept = Some(Kept {
+            *cached = Some(CachedCredentials {
                 credentials: credentials.clone(),
                 loaded: Instant::now(),
                 refusals_before: refusals,
