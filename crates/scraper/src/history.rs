@@ -129,18 +129,21 @@ impl History {
             let token = token.or(from.clone());
             let object = object.clone();
             async move {
-                let send = || async {
-                    self.rates.list.until_ready().await;
+                let send = || {
                     let request = inner.athena.list_query_executions().work_group(workgroup);
                     request
                         .max_results(PAGE_SIZE as i32)
                         .set_next_token(token.clone())
                         .send()
-                        .await
                 };
                 let reply = inner
                     .caller
-                    .call(Operation::ListQueryExecutions, &object, send)
+                    .call_at_rate(
+                        Operation::ListQueryExecutions,
+                        &object,
+                        &self.rates.list,
+                        send,
+                    )
                     .await?;
                 let next = reply.next_token.filter(|next| !next.is_empty());
                 let ids = reply.query_execution_ids.unwrap_or_default();
@@ -200,17 +203,18 @@ impl History {
     ) -> Result<BatchGetQueryExecutionOutput, Error> {
         let inner = &self.scraper.0;
         let object = format!("workgroup {workgroup}");
-        let send = || async {
-            self.rates.batch.until_ready().await;
+        let send = || {
             let request = inner.athena.batch_get_query_execution();
-            request
-                .set_query_execution_ids(Some(ids.to_vec()))
-                .send()
-                .await
+            request.set_query_execution_ids(Some(ids.to_vec())).send()
         };
         inner
             .caller
-            .call(Operation::BatchGetQueryExecution, &object, send)
+            .call_at_rate(
+                Operation::BatchGetQueryExecution,
+                &object,
+                &self.rates.batch,
+                send,
+            )
             .await
     }
 

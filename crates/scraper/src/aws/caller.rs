@@ -9,6 +9,7 @@ use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use backon::{BackoffBuilder, ExponentialBuilder};
+use governor::DefaultDirectRateLimiter;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -102,13 +103,20 @@ impl Caller {
         object: &(dyn Display + Sync),
         send: impl Fn() -> A,
     ) -> Result<A::Reply, Error> {
-        let call = Call {
-            operation,
-            object: object.to_string(),
-            service: self.0.services[operation.service()].clone(),
-            place: None,
-        };
-        self.retry(Arc::new(call), send).await
+        self.retry(self.describe(operation, object), None, send)
+            .await
+    }
+
+    /// As [`Self::call`], with each attempt held to a rate. It waits for that without a slot.
+    pub async fn call_at_rate<A: Attempt>(
+        &self,
+        operation: Operation,
+        object: &(dyn Display + Sync),
+        rate: &DefaultDirectRateLimiter,
+        send: impl Fn() -> A,
+    ) -> Result<A::Reply, Error> {
+        self.retry(self.describe(operation, object), Some(rate), send)
+            .await
     }
 
     /// As [`Self::call`], for a key or prefix in S3.
@@ -118,13 +126,18 @@ impl Caller {
         url: &S3Url,
         send: impl Fn() -> A,
     ) -> Result<A::Reply, Error> {
-        let call = Call {
+        let mut call = self.describe(operation, &url.bucket_url());
+        call.place = Some((self.bucket(&url.bucket), url.key.clone()));
+        self.retry(call, None, send).await
+    }
+
+    fn describe(&self, operation: Operation, object: &dyn Display) -> Call {
+        Call {
             operation,
-            object: url.bucket_url(),
+            object: object.to_string(),
             service: self.0.services[operation.service()].clone(),
-            place: Some((self.bucket(&url.bucket), url.key.clone())),
-        };
-        self.retry(Arc::new(call), send).await
+            place: None,
+        }
     }
 
     fn bucket(&self, name: &str) -> Arc<Bucket> {
@@ -144,9 +157,11 @@ impl Caller {
 
     async fn retry<A: Attempt>(
         &self,
-        call: Arc<Call>,
+        call: Call,
+        rate: Option<&DefaultDirectRateLimiter>,
         send: impl Fn() -> A,
     ) -> Result<A::Reply, Error> {
+        let call = Arc::new(call);
         let mut delays = ExponentialBuilder::new()
             .with_min_delay(FIRST_DELAY)
             .with_max_delay(LONGEST_DELAY)
@@ -159,6 +174,9 @@ impl Caller {
         let mut has_warned = false;
         loop {
             call.check_breaker()?;
+            if let Some(rate) = rate {
+                rate.until_ready().await;
+            }
             let error = match self.spawn(&call, throttled, &send).await {
                 Ok(reply) => return Ok(reply),
                 Err(Failure::Refused(error)) => return Err(error),

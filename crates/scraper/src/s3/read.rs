@@ -127,6 +127,7 @@ async fn fetch_part(
         bytes: download(reply.body, offsets.end - offsets.start, timeout).await?,
         object_size,
         etag: reply.e_tag,
+        modified: reply.last_modified.and_then(aws::time),
     }))
 }
 
