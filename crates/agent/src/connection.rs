@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use athena_agent_destinations::synq::{Origin, Uplink};
 use athena_agent_model::Scope;
 use athena_agent_scraper::{Scraper, Shared};
 use athena_agent_state::{Cache, ConnectionFolder};
-use athena_agent_uplink::{Origin, Uplink};
 use parking_lot::Mutex;
 
 use crate::checkpoints::{Checkpoints, Store};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use athena_agent_uplink::LogLine;
+use athena_agent_destinations::synq::LogLine;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tracing::field::Field;
@@ -124,7 +124,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Forwarder {
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let (level, target) = (*event.metadata().level(), event.metadata().target());
         // The uplink's own troubles would feed back into it.
-        if level > Level::WARN || target.starts_with("athena_agent_uplink") {
+        if level > Level::WARN || target.starts_with("athena_agent_destinations::synq") {
             return;
         }
         let span = context.event_span(event);

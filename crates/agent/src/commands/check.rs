@@ -5,10 +5,10 @@ use std::io::{Write, stdout};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use athena_agent_destinations::synq::Uplink;
 use athena_agent_model::{Scope, Time};
 use athena_agent_scraper::{Description, S3Url, Scraper, Shared};
 use athena_agent_state::StateFolder;
-use athena_agent_uplink::Uplink;
 use chrono::{TimeDelta, Utc};
 use futures::{StreamExt, TryStreamExt, stream};
 

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use athena_agent_destinations::synq::Uplink;
 use athena_agent_scraper::Shared;
 use athena_agent_state::{Cycle, StateFolder};
-use athena_agent_uplink::Uplink;
 use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 

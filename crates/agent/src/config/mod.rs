@@ -112,7 +112,7 @@ impl Default for Synq {
             client_id: None,
             client_secret: None,
             client_secret_file: None,
-            endpoint: athena_agent_uplink::Endpoint::default().to_string(),
+            endpoint: athena_agent_destinations::synq::Endpoint::default().to_string(),
             ingest_endpoint: None,
             oauth_url: None,
             ca_file: None,

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use athena_agent_destinations::synq::{self as uplink, ClientSecret, Uplink};
 use athena_agent_scraper::{Prices, S3Url};
 use athena_agent_state::ConnectionFolder;
-use athena_agent_uplink::{self as uplink, ClientSecret, Uplink};
 
 use super::{Connection, Invalid, Loaded};
 

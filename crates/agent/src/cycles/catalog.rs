@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use athena_agent_destinations::synq::{Receipt, Upload};
 use athena_agent_model::{LineageSource, TableName, Time};
 use athena_agent_scraper::Facts;
 use athena_agent_state::{Cycle, Pages};
-use athena_agent_uplink::{Receipt, Upload};
 use futures::{TryStreamExt, stream};
 
 use super::{Request, Run, lineage};
@@ -80,7 +80,7 @@ async fn send<T, F>(
     upload: impl Fn(Vec<(TableName, T)>) -> F,
 ) -> Result<usize>
 where
-    F: Future<Output = Result<Receipt, athena_agent_uplink::Error>>,
+    F: Future<Output = Result<Receipt, athena_agent_destinations::synq::Error>>,
 {
     let (mut pages, mut tables) = (pages.fuse(), 0);
     let mut in_flight = stream::FuturesUnordered::new();

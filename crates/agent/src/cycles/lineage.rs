@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
+use athena_agent_destinations::synq::Replace;
 use athena_agent_model::{DatabaseName, Lineage, LineageSource, TableName};
 use athena_agent_state::{EdgeRow, Sent};
-use athena_agent_uplink::Replace;
 use itertools::Itertools;
 
 use super::Run;

@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use athena_agent_destinations::synq::Upload;
 use athena_agent_model::{Metrics, Scope, TableName};
 use athena_agent_scraper::{Facts, Memo};
 use athena_agent_state::Cycle;
-use athena_agent_uplink::Upload;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 

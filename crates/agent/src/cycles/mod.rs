@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use athena_agent_destinations::synq::{Origin, Receipt};
 use athena_agent_model::Time;
 use athena_agent_state::{Cache, Cycle};
-use athena_agent_uplink::{Origin, Receipt};
 use tokio::time::Instant;
 use tracing::Instrument;
 

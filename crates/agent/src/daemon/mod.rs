@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use athena_agent_destinations::synq::{Backlog, Ending, Uplink};
 use athena_agent_scraper::Shared;
 use athena_agent_state::{Cycle, StateFolder};
-use athena_agent_uplink::{Backlog, Ending, Uplink};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use athena_agent_destinations::synq::Uplink;
 use athena_agent_model::Time;
 use athena_agent_scraper::{Meter, Operation, Prices};
 use athena_agent_state::Cycle;
-use athena_agent_uplink::Uplink;
 use chrono::Utc;
 use itertools::Itertools;
 use parking_lot::Mutex;

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use athena_agent_destinations::synq::{
+    AvailableConnection, Backlog, Ending, Hello, LogLine, MAX_MESSAGE_BYTES, Uplink,
+};
 use athena_agent_model::{
     Column, Command, DatabaseName, MetricRow, MetricValue, Metrics, QueryRows, QueryStatus,
     SqlQuery, TableName, Task, TaskOutput,
@@ -12,9 +15,6 @@ use athena_agent_model::{
 use athena_agent_scraper::{Outcome, Statement};
 use athena_agent_sql::{Schemas, redact_failed};
 use athena_agent_state::Cycle;
-use athena_agent_uplink::{
-    AvailableConnection, Backlog, Ending, Hello, LogLine, MAX_MESSAGE_BYTES, Uplink,
-};
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};

@@ -8,6 +8,8 @@ use athena_agent_model::is_confidential;
 use secrecy::SecretString;
 use url::{Position, Url};
 
+use crate::http::{ClientError, address, is_tls};
+
 /// The secret half of the OAuth2 credentials.
 #[derive(Debug, Clone)]
 pub enum ClientSecret {
@@ -61,6 +63,16 @@ pub enum SettingsError {
     /// The proxy is of a kind that is not supported.
     #[error("`HTTPS_PROXY` must be an `http://` address")]
     Proxy,
+}
+
+impl From<ClientError> for SettingsError {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Ca => Self::Ca,
+            ClientError::NoRoots => Self::NoRoots,
+            ClientError::Proxy => Self::Proxy,
+        }
+    }
 }
 
 impl Settings {
@@ -137,16 +149,6 @@ impl fmt::Display for Endpoint {
         let scheme = if is_tls(&self.0) { "" } else { "http://" };
         write!(f, "{scheme}{}", address(&self.0))
     }
-}
-
-/// `host:port`, without the parts of a URL that could hold a secret.
-pub(crate) fn address(url: &Url) -> String {
-    let host = url.host_str().unwrap_or_default();
-    format!("{host}:{}", url.port_or_known_default().unwrap_or_default())
-}
-
-pub(crate) fn is_tls(url: &Url) -> bool {
-    url.scheme() == "https"
 }
 
 fn is_web(url: &Url) -> bool {

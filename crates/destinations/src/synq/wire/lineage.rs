@@ -6,7 +6,7 @@ use prost::Message;
 use prost_types::Timestamp;
 
 use super::{Form, Origin, upload_id};
-use crate::Replace;
+use crate::synq::Replace;
 
 /// Each has a new `upload_id`, as the backend drops a request whose id it has seen.
 pub(crate) fn envelope(

@@ -6,9 +6,9 @@
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use crate::error::{Error, Kind};
-use crate::transport::{CONCURRENCY, Call, Transport};
-use crate::wire::{Form, Method};
+use crate::synq::error::{Error, Kind};
+use crate::synq::transport::{CONCURRENCY, Call, Transport};
+use crate::synq::wire::{Form, Method};
 
 /// A batch ends with the record that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 
 use prost::Message;
 
-use crate::wire::task::Reply;
+use crate::synq::wire::task::Reply;
 
 /// How many finished tasks are recognised when they are delivered again.
 const REMEMBERED_TASKS: usize = 10_000;

@@ -13,10 +13,11 @@ use tokio::time::Instant;
 use tonic::metadata::AsciiMetadataValue;
 use url::Url;
 
-use crate::error::{Error, Kind};
-use crate::network::Network;
-use crate::settings::{ClientSecret, Settings, SettingsError, address};
+use crate::http::{Network, address};
+use crate::synq::error::{Error, Kind};
+use crate::synq::settings::{ClientSecret, Settings, SettingsError};
 
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_RESPONSE_BYTES: usize = 256 << 10;
 /// For a token that does not say how long it lasts.
 const ASSUMED_LIFETIME_SECONDS: u64 = 600;
@@ -54,7 +55,9 @@ impl SignIn {
     pub fn new(settings: Settings, network: &Network) -> Result<Self, SettingsError> {
         let url = settings.token_url();
         Ok(Self {
-            client: network.http_client(&url)?,
+            client: network.http_client(&url, |client| {
+                client.timeout(SIGN_IN_TIMEOUT).pool_max_idle_per_host(0)
+            })?,
             url,
             client_id: settings.client_id,
             client_secret: settings.client_secret,

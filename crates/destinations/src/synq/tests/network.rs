@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
-use crate::{Endpoint, SettingsError};
+use crate::synq::{Endpoint, SettingsError};
 
 /// A backend under a private CA, and that CA.
 async fn private_backend() -> (Backend, Option<Vec<u8>>) {

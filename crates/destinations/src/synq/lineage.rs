@@ -2,9 +2,9 @@
 
 use athena_agent_model::{DatabaseName, Lineage, LineageSource, TableName, Time};
 
-use crate::courier::Courier;
-use crate::wire::{Method, lineage as wire};
-use crate::{Error, Origin, Receipt, Uplink};
+use crate::synq::courier::Courier;
+use crate::synq::wire::{Method, lineage as wire};
+use crate::synq::{Error, Origin, Receipt, Uplink};
 
 /// Which of the edges that the backend holds make way for the new ones.
 #[derive(Debug, Clone, PartialEq, Eq)]

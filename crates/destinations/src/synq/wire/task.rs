@@ -14,8 +14,8 @@ use prost::Message;
 use prost_types::Timestamp;
 
 use super::{ATHENA, timestamp};
-use crate::transport::MAX_MESSAGE_BYTES;
-use crate::{Hello, LogLine};
+use crate::synq::transport::MAX_MESSAGE_BYTES;
+use crate::synq::{Hello, LogLine};
 
 /// Errors and log lines are cut to this.
 const MAX_TEXT_BYTES: usize = 8 << 10;

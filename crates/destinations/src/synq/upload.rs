@@ -5,9 +5,9 @@ use std::sync::Arc;
 use athena_agent_model::{Column, Constraint, Metrics, Object, TableName, Time};
 use tokio::sync::OnceCell;
 
-use crate::courier::Courier;
-use crate::wire::{Form, Method, catalog, upload_id};
-use crate::{Error, Origin, Receipt, Uplink};
+use crate::synq::courier::Courier;
+use crate::synq::wire::{Form, Method, catalog, upload_id};
+use crate::synq::{Error, Origin, Receipt, Uplink};
 
 /// Requests that share one `upload_id` and one `state_at`, as do those of its clones.
 ///

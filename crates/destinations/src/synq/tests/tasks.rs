@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::*;
-use crate::wire::timestamp;
-use crate::{AvailableConnection, Hello, LogLine};
+use crate::synq::wire::timestamp;
+use crate::synq::{AvailableConnection, Hello, LogLine};
 
 /// Ends the handler's call. Dropping it makes the handler panic.
 type Answer = oneshot::Sender<Result<TaskOutput, String>>;
@@ -57,7 +57,7 @@ impl Agent {
         let shutdown = CancellationToken::new();
         let (uplink, stop) = (rig.uplink.clone(), shutdown.clone());
         let serving = tokio::spawn(async move {
-            let stop = stop.cancelled().map(|()| crate::Ending::Shutdown);
+            let stop = stop.cancelled().map(|()| crate::synq::Ending::Shutdown);
             uplink
                 .serve_tasks(hello, lines, handler, Default::default(), stop)
                 .await;

@@ -18,8 +18,8 @@ use chrono::Utc;
 use hyper_util::client::proxy::matcher::Matcher;
 use tonic::Code;
 
-use crate::transport::Patience;
-use crate::{ClientSecret, Error, Origin, Receipt, Replace, Settings, Uplink, Upload};
+use crate::synq::transport::Patience;
+use crate::synq::{ClientSecret, Error, Origin, Receipt, Replace, Settings, Uplink, Upload};
 
 struct Rig {
     backend: Backend,

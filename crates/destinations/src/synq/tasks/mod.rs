@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::Uplink;
+use crate::synq::Uplink;
 pub use desk::Backlog;
 use desk::Desk;
 

@@ -2,10 +2,10 @@
 
 use athena_agent_model::QueryLog;
 
-use crate::courier::Courier;
-use crate::error::{Error, Kind};
-use crate::wire::{Method, history};
-use crate::{Origin, Receipt, Uplink};
+use crate::synq::courier::Courier;
+use crate::synq::error::{Error, Kind};
+use crate::synq::wire::{Method, history};
+use crate::synq::{Origin, Receipt, Uplink};
 
 /// If this many logs are refused and none is taken, the fault is not theirs.
 const TOO_MANY_TO_BLAME: usize = 10;

@@ -14,10 +14,10 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use crate::backend::Backend;
-use crate::dry_run::Printer;
-use crate::error::{Error, Kind};
-use crate::wire::{self, Method};
+use crate::synq::backend::Backend;
+use crate::synq::dry_run::Printer;
+use crate::synq::error::{Error, Kind};
+use crate::synq::wire::{self, Method};
 
 /// gRPC's usual limit, which counts the uncompressed message.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;

@@ -16,10 +16,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
 use super::Hello;
-use crate::backend::Backend;
-use crate::error::{Error, Kind};
-use crate::transport::{BACKOFF, FAILURES_WORTH_A_WARNING};
-use crate::wire;
+use crate::synq::backend::Backend;
+use crate::synq::error::{Error, Kind};
+use crate::synq::transport::{BACKOFF, FAILURES_WORTH_A_WARNING};
+use crate::synq::wire;
 
 /// The server sends no headers before its first task, so a stream that lasts this long counts as taken.
 const SETTLING_TIME: Duration = Duration::from_secs(1);

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use tower::BoxError;
 
-use crate::error::{Error, Kind};
-use crate::transport::Call;
+use crate::synq::error::{Error, Kind};
+use crate::synq::transport::Call;
 
 /// Decodes the very bytes that would be sent, so that it cannot show anything else.
 pub(crate) struct Printer<W> {

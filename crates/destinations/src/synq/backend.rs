@@ -10,11 +10,12 @@ use tonic::Status;
 use tonic::codec::{Codec, CompressionEncoding, EncodeBuf, Encoder};
 use tonic_prost::ProstDecoder;
 
-use crate::error::{Error, Kind};
-use crate::network::{Network, Peer};
-use crate::sign_in::{Session, SignIn};
-use crate::transport::Call;
-use crate::{Settings, SettingsError};
+use crate::http::Network;
+use crate::synq::error::{Error, Kind};
+use crate::synq::network::Peer;
+use crate::synq::sign_in::{Session, SignIn};
+use crate::synq::transport::Call;
+use crate::synq::{Settings, SettingsError};
 
 /// A dead connection is replaced before a try's deadline, so that the next try gets a new one.
 const INGEST_PING_AFTER: Duration = Duration::from_secs(15);
@@ -38,8 +39,8 @@ impl Backend {
             proxies,
         };
         Ok(Self {
-            tasks: network.peer(settings.endpoint.url(), TASKS_PING_AFTER)?,
-            ingest: network.peer(settings.ingest().url(), INGEST_PING_AFTER)?,
+            tasks: Peer::new(&network, settings.endpoint.url(), TASKS_PING_AFTER)?,
+            ingest: Peer::new(&network, settings.ingest().url(), INGEST_PING_AFTER)?,
             sign_in: SignIn::new(settings, &network)?,
             takes_gzip: AtomicBool::new(true),
         })

@@ -18,10 +18,10 @@ use tokio_util::sync::CancellationToken;
 use super::ledger::Ledger;
 use super::link::Event;
 use super::{Ending, Handler, LogLine};
-use crate::Error;
-use crate::transport::{Call, Transport};
-use crate::wire::Method;
-use crate::wire::task::{self as wire, Reply};
+use crate::synq::Error;
+use crate::synq::transport::{Call, Transport};
+use crate::synq::wire::Method;
+use crate::synq::wire::task::{self as wire, Reply};
 
 /// The most tasks that may wait or run at once.
 const MAX_TASKS: usize = 1000;

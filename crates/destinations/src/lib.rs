@@ -1,0 +1,5 @@
+//! Where records go. Each destination is one folder, which implements the engine's
+//! [`Destination`](athena_agent_engine::delivery::Destination) and reads the store from its own position.
+
+pub mod http;
+pub mod synq;
