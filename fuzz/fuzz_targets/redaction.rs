@@ -5,7 +5,10 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use athena_agent_fuzz::catalog::{CATALOG, shop};
-use athena_agent_sql::{dbt_details, redact, redact_failed};
+use athena_agent_sql::{
+    self as sql, ViewEngine, client_of, possible_names, redact, redact_failed, redact_query,
+    redact_view,
+};
 
 const MARKER: &str = "zqmarker";
 /// The last is for a place that is already inside one.
@@ -18,8 +21,13 @@ const WRAPPERS: [(&str, &str); 5] = [
 ];
 
 libfuzzer_sys::fuzz_target!(|sql: &str| {
-    dbt_details(sql);
-    if sql.contains(MARKER) {
+    client_of(sql);
+    for dialect in [sql::Dialect::Athena, sql::Dialect::DuckDb] {
+        possible_names(sql, dialect, &shop());
+        redact_query(sql, dialect, false, &shop(), &*CATALOG);
+    }
+    // The string of `EXECUTE IMMEDIATE` is a statement, whose names stay.
+    if sql.contains(MARKER) || sql.to_lowercase().contains("immediate") {
         return;
     }
     // Each mutation moves the place, and the corpus stays plain SQL.
@@ -27,10 +35,23 @@ libfuzzer_sys::fuzz_target!(|sql: &str| {
     let (before, after) = sql.split_at(sql.floor_char_boundary(hash % (sql.len() + 1)));
     for (open, close) in WRAPPERS {
         let start = format!("{before}{open}");
-        if !(dialects(&start).iter()).all(|dialect| ends_in_private_text(&start, *dialect)) {
+        let planted = format!("{start}{MARKER}{close}{after}");
+        for (engine, dialect) in [
+            (ViewEngine::Trino, Dialect::Trino),
+            (ViewEngine::Hive, Dialect::Hive),
+        ] {
+            if ends_in_private_text(&start, dialect) && !is_ddl_name(&start) {
+                let text = redact_view(&planted, engine).text;
+                assert!(!text.contains(MARKER), "{planted:?} gave {text:?}");
+            }
+        }
+        if is_ddl_name(&start)
+            || !dialects(&start)
+                .iter()
+                .all(|dialect| ends_in_private_text(&start, *dialect))
+        {
             continue;
         }
-        let planted = format!("{start}{MARKER}{close}{after}");
         for redacted in [
             redact(&planted),
             redact_failed(&planted, &shop(), &*CATALOG),
@@ -47,6 +68,18 @@ libfuzzer_sys::fuzz_target!(|sql: &str| {
 enum Dialect {
     Trino,
     Hive,
+}
+
+/// Whether the text ends within double quotes that could hold a name, as in `DROP TABLE "a`.
+fn is_ddl_name(sql: &str) -> bool {
+    let Some((before, inside)) = sql.rsplit_once('"') else {
+        return false;
+    };
+    let is_value = before.trim_end().ends_with(['=', '(', ',']);
+    !is_value
+        && inside
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-$/".contains(c))
 }
 
 /// Those that Athena might read the statement in.

@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use athena_agent_model::{ColumnFlow, DatabaseName, Lineage, TableName, Upstream, fold_dbt_name};
+use athena_agent_model::{ColumnFlow, DatabaseName, Lineage, TableName, Upstream};
+use sqlparser::ast::Statement;
 
+use crate::change::{TableChange, table_change};
+use crate::filters::filter_names;
 use crate::head::Head;
 use crate::normalize::normalize;
 use crate::parse::with_tree;
 use crate::tables::find_tables;
-use crate::trace::{Flows, Target, trace};
+use crate::trace::{Target, trace};
 use crate::words::{Words, database_name, table_name};
 use crate::{Schemas, StatementKind};
 
@@ -27,8 +30,37 @@ pub struct Analysis {
     pub named_databases: BTreeSet<DatabaseName>,
     /// How much of this is complete.
     pub precision: Precision,
-    /// The edges into the table or view that it fills, with dbt's short-lived tables folded.
+    /// The edges into the table or view that it fills. Short-lived tables keep their own names.
     pub lineage: Option<Lineage>,
+    /// The table or view that it creates, drops, renames or gives other columns.
+    pub change: Option<TableChange>,
+    /// Every name that may be a column by which it picks rows, in `WHERE`, `ON`, `USING` or `HAVING`.
+    ///
+    /// It errs towards too many: where a filter may reach a column under another name, it holds
+    /// every name in the query.
+    pub filter_names: BTreeSet<String>,
+    /// The statement that a `PREPARE` stores.
+    pub prepares: Option<Prepared>,
+    /// The name of the prepared statement that an `EXECUTE` runs, in lower case.
+    pub executes: Option<String>,
+}
+
+/// What `PREPARE name FROM sql` stores.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Prepared {
+    /// Its name, in lower case.
+    pub name: String,
+    /// The statement as it was written, literals included.
+    pub sql: String,
+}
+
+/// Leaves the text out, so that no log line can hold its literals.
+impl std::fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Prepared")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
 }
 
 /// How much of an [`Analysis`] is complete. What it does hold is never a guess.
@@ -43,9 +75,12 @@ pub enum Precision {
     Unknown,
 }
 
-/// Columns are traced only if there are `schemas`.
+/// Analyses one well-formed statement. Columns are traced only if there are `schemas`.
 pub fn analyze(head: &Head<'_>, default: &DatabaseName, schemas: Option<&dyn Schemas>) -> Analysis {
     let mut analysis = from_head(head, default);
+    if head.runs() && analysis.precision != Precision::Unknown {
+        analysis.change = table_change(head, default);
+    }
     let Some(body) = head
         .body
         .filter(|_| analysis.precision != Precision::Unknown)
@@ -114,44 +149,43 @@ impl Analysis {
         default: &DatabaseName,
         target: Option<(Target<'_>, &dyn Schemas)>,
     ) {
+        self.filter_names = filter_names(body);
         let precision = with_tree(&normalize(body.iter().copied()), |tree| {
             let tables = find_tables(tree, default)?;
             self.named_tables.extend(tables.named);
             self.inputs = tables.read;
             Some(match target {
-                Some((target, schemas)) => {
-                    self.add_lineage(&target, || trace(tree, &target, default, schemas))
-                }
+                Some((target, schemas)) => self.add_lineage(tree, &target, default, schemas),
                 None => Precision::Columns,
             })
         });
         self.precision = precision.unwrap_or(Precision::Unknown);
     }
 
-    fn add_lineage(&mut self, target: &Target<'_>, trace: impl FnOnce() -> Flows) -> Precision {
-        // What a view in the catalog names is there to stay.
-        let fold = if target.is_stored_view {
-            TableName::clone
-        } else {
-            fold_dbt_name
-        };
-        let downstream = fold(target.table);
-        let sources = self
-            .inputs
-            .iter()
-            .map(fold)
-            .filter(|table| *table != downstream);
-        let mut upstreams: BTreeMap<_, BTreeSet<ColumnFlow>> =
-            sources.map(|table| (table, BTreeSet::new())).collect();
+    fn add_lineage(
+        &mut self,
+        tree: &Statement,
+        target: &Target<'_>,
+        default: &DatabaseName,
+        schemas: &dyn Schemas,
+    ) -> Precision {
+        let sources = self.inputs.iter().filter(|table| *table != target.table);
+        let mut upstreams: BTreeMap<_, BTreeSet<ColumnFlow>> = sources
+            .map(|table| (table.clone(), BTreeSet::new()))
+            .collect();
         let mut precision = Precision::Columns;
-        if !upstreams.is_empty() {
-            let flows = trace();
-            if !flows.is_complete {
+        // A write that reads no other table, such as `INSERT … VALUES`, needs no schema.
+        if target.is_new || !upstreams.is_empty() {
+            let flows = trace(tree, target, default, schemas);
+            if !flows.is_complete && !upstreams.is_empty() {
                 precision = Precision::Tables;
+            }
+            if let Some(TableChange::Created { columns, .. }) = &mut self.change {
+                *columns = flows.written;
             }
             for (table, columns) in flows.by_table {
                 upstreams
-                    .entry(fold(&table))
+                    .entry(table)
                     .and_modify(|known| known.extend(columns));
             }
         }
@@ -160,7 +194,7 @@ impl Analysis {
             .map(|(table, columns)| Upstream { table, columns })
             .collect();
         self.lineage = Some(Lineage {
-            downstream,
+            downstream: target.table.clone(),
             upstreams,
         });
         precision

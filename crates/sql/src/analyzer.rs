@@ -9,14 +9,16 @@ use lru::LruCache;
 use crate::analysis::{analyze, from_head};
 use crate::lexer::Quoting;
 use crate::normalize::{digest, normalize};
-use crate::statement::Statement;
+use crate::statement::{Source, Statement};
 use crate::trace::Target;
-use crate::{Analysis, MAX_SQL_BYTES, Precision, Schemas, StatementKind};
+use crate::words::{is_name, unquote};
+use crate::{Analysis, Precision, Prepared, Schemas, StatementKind, TableChange, ViewEngine};
 
 /// The cache's size in names and flows, which take about 200 bytes each.
 const MAX_WEIGHT: usize = 25_000;
 
-type Answers = BTreeMap<TableName, Option<Arc<[Column]>>>;
+/// What the catalog said of each table that an analysis asked about.
+type SchemasUsed = BTreeMap<TableName, Option<Arc<[Column]>>>;
 
 /// Finds the tables and lineage of statements, with a cache of bounded size.
 pub struct Analyzer {
@@ -27,7 +29,7 @@ pub struct Analyzer {
 struct Entry {
     analysis: Arc<Analysis>,
     /// The analysis holds for as long as these schemas do.
-    answers: Answers,
+    schemas_used: SchemasUsed,
 }
 
 impl Entry {
@@ -40,12 +42,20 @@ impl Entry {
             .flat_map(|lineage| &lineage.upstreams);
         let flows: usize = upstreams.map(|upstream| upstream.columns.len()).sum();
         let columns: usize = self
-            .answers
+            .schemas_used
             .values()
             .flatten()
             .map(|columns| columns.len())
             .sum();
-        OVERHEAD + 2 * self.analysis.named_tables.len() + flows + columns
+        let created = match &self.analysis.change {
+            Some(TableChange::Created {
+                columns: Some(names),
+                ..
+            }) => names.len(),
+            _ => 0,
+        };
+        let names = 2 * self.analysis.named_tables.len() + self.analysis.filter_names.len();
+        OVERHEAD + names + flows + columns + created
     }
 }
 
@@ -64,32 +74,65 @@ impl Analyzer {
         }
     }
 
-    /// Analyses a statement that ran with `default` as its database.
+    /// Analyses a statement that Athena's own engine ran with `default` as its database.
+    ///
+    /// `EXECUTE IMMEDIATE` gives the analysis of the statement inside it.
     pub fn analyze(
         &mut self,
         sql: &str,
         default: &DatabaseName,
         schemas: &dyn Schemas,
     ) -> Arc<Analysis> {
-        let lowered = sql[..sql.floor_char_boundary(MAX_SQL_BYTES)].to_ascii_lowercase();
-        let statement = Statement::new(&lowered);
-        if sql.len() > MAX_SQL_BYTES || statement.is_broken() || statement.is_several() {
+        let source = Source::new(sql);
+        let statement = Statement::new(&source);
+        if source.is_cut || statement.is_broken() || statement.is_several() {
             let analysis = from_head(&statement.head(), default);
             return Arc::new(Analysis {
                 precision: Precision::Unknown,
                 ..analysis
             });
         }
+        if let Some(inner) = statement.immediate_sql() {
+            return self.analyze(&inner, default, schemas);
+        }
+        match statement.words[..] {
+            ["prepare", name, "from", _, ..] => {
+                let prepared = Prepared {
+                    name: unquote(name),
+                    sql: sql[statement.code[3].start..].to_owned(),
+                };
+                return Arc::new(Analysis {
+                    prepares: Some(prepared),
+                    ..analyze(&statement.head(), default, None)
+                });
+            }
+            ["execute", name] | ["execute", name, "using", ..] if is_name(name) => {
+                return Arc::new(Analysis {
+                    executes: Some(unquote(name)),
+                    ..from_head(&statement.head(), default)
+                });
+            }
+            _ => {}
+        }
         if statement.quoting == Quoting::Hive {
             return Arc::new(analyze(&statement.head(), default, None));
         }
+        self.analyze_cached(&statement, default, schemas)
+    }
+
+    fn analyze_cached(
+        &mut self,
+        statement: &Statement<'_>,
+        default: &DatabaseName,
+        schemas: &dyn Schemas,
+    ) -> Arc<Analysis> {
         let key = (
             default.clone(),
             digest(&normalize(statement.words.iter().copied())),
         );
         if let Some(entry) = self.cache.get(&key)
             && entry
-                .answers
+                .schemas_used
                 .iter()
                 .all(|(table, columns)| is_same(columns, &schemas.columns(table)))
         {
@@ -97,18 +140,18 @@ impl Analyzer {
         }
         let recorder = Recorder {
             schemas,
-            answers: Mutex::default(),
+            schemas_used: Mutex::default(),
         };
         let analysis = Arc::new(analyze(&statement.head(), default, Some(&recorder)));
-        let answers = recorder
-            .answers
+        let schemas_used = recorder
+            .schemas_used
             .into_inner()
             .unwrap_or_else(PoisonError::into_inner);
         self.remember(
             key,
             Entry {
                 analysis: analysis.clone(),
-                answers,
+                schemas_used,
             },
         );
         analysis
@@ -120,6 +163,7 @@ impl Analyzer {
         view: &TableName,
         columns: &[Column],
         body: &str,
+        engine: ViewEngine,
         default: &DatabaseName,
         schemas: &dyn Schemas,
     ) -> Arc<Analysis> {
@@ -129,12 +173,12 @@ impl Analyzer {
             named_tables: BTreeSet::from([view.clone()]),
             ..Analysis::default()
         };
-        if body.len() > MAX_SQL_BYTES {
-            return Arc::new(analysis);
-        }
-        let lowered = body.to_ascii_lowercase();
-        let statement = Statement::view_body(&lowered);
-        if !statement.is_broken() && statement.head().kind == StatementKind::Select {
+        let source = Source::new(body);
+        let statement = Statement::view(&source, engine);
+        if !source.is_cut
+            && !statement.is_broken()
+            && statement.head().kind == StatementKind::Select
+        {
             let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
             let columns = (!names.is_empty()).then_some(&names[..]);
             let target = Target {
@@ -159,6 +203,15 @@ impl Analyzer {
     }
 }
 
+/// Analyses a statement that DuckDB ran. Only its kind is told, as what looks like a table may be a file.
+pub fn analyze_duckdb(sql: &str) -> Analysis {
+    let source = Source::new(sql);
+    Analysis {
+        kind: Statement::duckdb(&source).head().kind,
+        ..Analysis::default()
+    }
+}
+
 fn is_same(old: &Option<Arc<[Column]>>, new: &Option<Arc<[Column]>>) -> bool {
     matches!((old, new), (Some(old), Some(new)) if Arc::ptr_eq(old, new)) || old == new
 }
@@ -166,13 +219,16 @@ fn is_same(old: &Option<Arc<[Column]>>, new: &Option<Arc<[Column]>>) -> bool {
 /// Notes which schemas an analysis rests on.
 struct Recorder<'a> {
     schemas: &'a dyn Schemas,
-    answers: Mutex<Answers>,
+    schemas_used: Mutex<SchemasUsed>,
 }
 
 impl Schemas for Recorder<'_> {
     fn columns(&self, table: &TableName) -> Option<Arc<[Column]>> {
-        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        answers
+        let mut schemas_used = self
+            .schemas_used
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        schemas_used
             .entry(table.clone())
             .or_insert_with(|| self.schemas.columns(table))
             .clone()

@@ -3,23 +3,36 @@
 //! In Trino's grammar the first words settle whether a statement can write, so that much is judged
 //! without a parser and no valid query is lost to a gap in one. Only a scope needs the parser.
 
+use std::collections::BTreeSet;
+
 use athena_agent_model::{DatabaseName, Scope, TableName};
 
-use crate::analysis::{Precision, analyze};
+use crate::analysis::{Analysis, Precision, analyze};
 use crate::head::Head;
 use crate::lexer::{Kind, Quoting, Token};
-use crate::statement::{Statement, render};
+use crate::statement::{Source, Statement, render};
 use crate::words::{Words, split_name};
 use crate::{MAX_SQL_BYTES, StatementKind};
 
 /// SQL that passed the [`guard`].
 #[derive(Clone, PartialEq, Eq)]
-pub struct ReadOnlySql(String);
+pub struct ReadOnlySql {
+    text: String,
+    tables: BTreeSet<TableName>,
+}
 
 impl ReadOnlySql {
     /// The very text to run: without comments or a final semicolon.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
+    }
+
+    /// The tables that it names, so that a caller can check where resource links among them lead.
+    ///
+    /// If the scope had any rule, these are all of them. Without a scope the guard also passes SQL
+    /// that the parser cannot read, whose tables are missing here.
+    pub fn tables(&self) -> &BTreeSet<TableName> {
+        &self.tables
     }
 }
 
@@ -27,7 +40,7 @@ impl ReadOnlySql {
 impl std::fmt::Debug for ReadOnlySql {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("ReadOnlySql")
-            .field(&crate::redact(&self.0).text)
+            .field(&crate::redact(&self.text).text)
             .finish()
     }
 }
@@ -83,13 +96,14 @@ pub fn guard(sql: &str, default: &DatabaseName, scope: &Scope) -> Result<ReadOnl
     if sql.len() > MAX_SQL_BYTES {
         return Err(Refusal::TooLong);
     }
-    let lowered = sql.to_ascii_lowercase();
-    let statement = Statement::new(&lowered);
+    let source = Source::new(sql);
+    let statement = Statement::new(&source);
     let head = statement.head();
     check_form(&statement)?;
     check_only_reads(&head)?;
+    let analysis = analyze(&head, default, None);
     if !scope.is_everything() {
-        check_scope(&head, default, scope)?;
+        check_scope(&head, &analysis, scope)?;
     }
     let is_code = |token: &Token<'_>| token.kind != Kind::Comment && token.text != ";";
     let length = statement
@@ -97,11 +111,10 @@ pub fn guard(sql: &str, default: &DatabaseName, scope: &Scope) -> Result<ReadOnl
         .iter()
         .rposition(is_code)
         .map_or(0, |last| last + 1);
-    Ok(ReadOnlySql(render(
-        sql,
-        &statement.tokens[..length],
-        |_| false,
-    )))
+    Ok(ReadOnlySql {
+        text: render(sql, &statement.tokens[..length], |_| None),
+        tables: analysis.named_tables,
+    })
 }
 
 fn check_form(statement: &Statement<'_>) -> Result<(), Refusal> {
@@ -166,22 +179,25 @@ fn check_phrase(words: Words<'_>) -> Result<(), Refusal> {
     })
 }
 
-fn check_scope(head: &Head<'_>, default: &DatabaseName, scope: &Scope) -> Result<(), Refusal> {
+fn check_scope(head: &Head<'_>, analysis: &Analysis, scope: &Scope) -> Result<(), Refusal> {
     if head.action.lists_names() {
         return Err(Refusal::ListsNames);
     }
-    let analysis = analyze(head, default, None);
     if analysis.precision == Precision::Unknown {
         return Err(Refusal::UnknownTables);
     }
-    for table in analysis.named_tables {
+    for table in &analysis.named_tables {
         if table.database() == "information_schema" || table.catalog() == "system" {
             return Err(Refusal::ListsNames);
         }
-        if !scope.contains(&table) {
-            return Err(Refusal::TableOutOfScope(table));
+        if !scope.contains(table) {
+            return Err(Refusal::TableOutOfScope(table.clone()));
         }
     }
-    let outside = (analysis.named_databases.into_iter()).find(|name| !scope.reaches_database(name));
-    outside.map_or(Ok(()), |name| Err(Refusal::DatabaseOutOfScope(name)))
+    for database in &analysis.named_databases {
+        if !scope.reaches_database(database) {
+            return Err(Refusal::DatabaseOutOfScope(database.clone()));
+        }
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Reads all of a statement but the query inside it.
+//! Reads the head of a statement: its kind and the names that stand outside its query.
 
 use crate::kind::StatementKind::{self, *};
 use crate::words::{
@@ -6,8 +6,9 @@ use crate::words::{
 };
 
 /// The parts of a dotted name.
-type Name = Vec<String>;
+pub type Name = Vec<String>;
 
+/// What a statement's words tell without the parser.
 #[derive(Default)]
 pub struct Head<'a> {
     pub kind: StatementKind,
@@ -22,6 +23,10 @@ pub struct Head<'a> {
     pub database: Option<Name>,
     /// What is left for the parser: a query, or a whole `MERGE`, `UPDATE` or `DELETE`.
     pub body: Option<Words<'a>>,
+    /// The words that follow the first target.
+    pub after_target: Words<'a>,
+    /// Whether it has `IF NOT EXISTS` before its target.
+    pub has_if_not_exists: bool,
     /// Whether every name outside the body was found.
     pub is_understood: bool,
 }
@@ -32,6 +37,8 @@ impl<'a> Head<'a> {
         let (action, rest) = StatementKind::split(statement);
         let mut head = Self {
             action,
+            has_if_not_exists: statement[..statement.len() - rest.len()]
+                .ends_with(&["not", "exists"]),
             ..Self::default()
         };
         head.is_understood = head.read_names(statement, rest).is_some();
@@ -44,6 +51,17 @@ impl<'a> Head<'a> {
         !matches!(self.kind, Explain | Prepare)
     }
 
+    /// Every part of every name that stands outside the query.
+    pub fn name_parts(&self) -> impl Iterator<Item = &String> {
+        let names = self
+            .targets
+            .iter()
+            .chain(&self.mentions)
+            .chain(&self.database);
+        names.flatten()
+    }
+
+    /// `None` if some name may have been missed.
     fn read_names(&mut self, statement: Words<'a>, rest: Words<'a>) -> Option<()> {
         let tail = match (self.action, rest) {
             (Execute | ShowOther | Unknown, _) => return None,
@@ -62,13 +80,15 @@ impl<'a> Head<'a> {
             }
             (ShowDatabases, ["in" | "from", _, tail @ ..]) => tail,
             (ShowTables | ShowViews | ShowDatabases, _) => {
-                let is_pattern = |word: &&str| *word == "like" || word.starts_with(['\'', '"']);
+                let is_pattern =
+                    |word: &&str| matches!(*word, "like" | "?") || word.starts_with(['\'', '"']);
                 return rest.first().is_none_or(is_pattern).then_some(());
             }
             (action, _) if action.only_reads() => self.read_mention(rest)?,
             _ => {
                 let (name, tail) = split_name(rest)?;
                 self.targets.push(name);
+                self.after_target = tail;
                 return self.read_after_target(statement, tail);
             }
         };
@@ -76,10 +96,11 @@ impl<'a> Head<'a> {
     }
 
     fn read_mention(&mut self, words: Words<'a>) -> Option<Words<'a>> {
-        let (mut name, mut tail) = split_name(words)?;
+        let (name, tail) = split_name(words)?;
         if let (ShowColumns, ["from" | "in", rest @ ..]) = (self.action, tail) {
-            let (database, rest) = split_name(rest)?;
-            (name, tail) = ([database, name].concat(), rest);
+            let (database, tail) = split_name(rest)?;
+            self.mentions.push([database, name].concat());
+            return Some(tail);
         }
         self.mentions.push(name);
         Some(tail)
@@ -130,7 +151,10 @@ fn split_wrapper(words: Words<'_>) -> (Option<StatementKind>, Words<'_>) {
     let mut kind = Explain;
     loop {
         match (rest, split_group(rest)) {
-            (["analyze", after @ ..], _) => (kind, rest) = (ExplainAnalyze, after),
+            (["analyze", after @ ..], _) => {
+                kind = ExplainAnalyze;
+                rest = after;
+            }
             (["verbose", after @ ..], _) | (_, Some((["type" | "format", ..], after))) => {
                 rest = after
             }
@@ -147,6 +171,6 @@ fn query_after_as(words: Words<'_>) -> Option<Words<'_>> {
 
 /// Checks that the words after a name neither continue it, as in `my-db.t`, nor hold a query.
 fn names_nothing(tail: Words<'_>) -> Option<()> {
-    let starts_clause = |word: &&str| is_wordlike(word) || word.starts_with(['(', '\'']);
+    let starts_clause = |word: &&str| is_wordlike(word) || word.starts_with(['(', '\'', '?']);
     (tail.first().is_none_or(starts_clause) && !may_hold_query(tail)).then_some(())
 }

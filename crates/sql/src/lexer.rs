@@ -1,12 +1,14 @@
-//! Splits any text into tokens, by Trino's rules or Hive's.
+//! Splits any text into tokens, by the rules of Trino, Hive or DuckDB.
 
-/// Athena reads queries with Trino's parser and most DDL with Hive's.
+/// Whose rules to lex by. Athena reads queries with Trino's parser and most DDL with Hive's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Quoting {
     /// Double quotes hold a name, and a backslash is an ordinary character.
     Trino,
     /// Double quotes hold a string, and a backslash escapes within strings.
     Hive,
+    /// As Trino, but comments nest, and `E'…'` and `$tag$…$tag$` are strings.
+    DuckDb,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,8 +21,8 @@ pub enum Kind {
     Comment,
     /// A quote that is never closed, with all that follows it.
     OpenQuote,
-    /// Something that SQL has no use for, such as a curly quote or a comment without an end.
-    Nonsense,
+    /// Text that cannot be lexed for sure, such as a curly quote or a comment without an end.
+    Invalid,
 }
 
 /// Tokens cover all of the text but its white space.
@@ -40,8 +42,12 @@ impl<'a> Token<'a> {
         matches!(self.kind, Kind::String | Kind::Number)
     }
 
+    pub fn is_name(&self) -> bool {
+        matches!(self.kind, Kind::Word | Kind::QuotedName)
+    }
+
     pub fn is_broken(&self) -> bool {
-        matches!(self.kind, Kind::OpenQuote | Kind::Nonsense)
+        matches!(self.kind, Kind::OpenQuote | Kind::Invalid)
     }
 
     /// Whether Trino and Hive could disagree about where this token ends.
@@ -63,7 +69,10 @@ pub fn lex(sql: &str, quoting: Quoting) -> impl Iterator<Item = Token<'_>> {
         let start = skip(bytes, end, u8::is_ascii_whitespace);
         let rest = bytes.get(start..).filter(|rest| !rest.is_empty())?;
         let follows_name = bytes[..start].last().is_some_and(ends_name);
-        let (kind, length) = scan(rest, quoting, follows_name);
+        let (kind, length) = match quoting {
+            Quoting::DuckDb => scan_duckdb(rest, follows_name),
+            _ => scan(rest, quoting, follows_name),
+        };
         end = sql.ceil_char_boundary(start + length);
         let text = &sql[start..end];
         Some(Token { kind, text, start })
@@ -77,11 +86,12 @@ fn scan(rest: &[u8], quoting: Quoting, follows_name: bool) -> (Kind, usize) {
         [b'-', b'-', ..] => (Kind::Comment, skip(rest, 2, |byte| !b"\r\n".contains(byte))),
         [b'/', b'*', inside @ ..] => match inside.windows(2).position(|pair| pair == b"*/") {
             Some(length) => (Kind::Comment, length + 4),
-            None => (Kind::Nonsense, rest.len()),
+            None => (Kind::Invalid, rest.len()),
         },
         [b'\'', ..] => quoted(rest, 0, Kind::String, is_hive),
         [b'x' | b'X', b'\'', ..] => quoted(rest, 1, Kind::String, is_hive),
         [b'u' | b'U', b'&', b'\'', ..] => quoted(rest, 2, Kind::String, is_hive),
+        [b'r' | b'R', b'\'' | b'"', ..] if is_hive => raw_string(rest),
         [b'"', ..] if is_hive => quoted(rest, 0, Kind::String, true),
         [b'"' | b'`', ..] => quoted(rest, 0, Kind::QuotedName, false),
         [b'0'..=b'9', ..] => (Kind::Number, number(rest)),
@@ -92,12 +102,84 @@ fn scan(rest: &[u8], quoting: Quoting, follows_name: bool) -> (Kind, usize) {
         | [b'<' | b'-' | b'=', b'>', ..]
         | [b'|', b'|', ..] => (Kind::Symbol, 2),
         // These open a comment, a string or a template in other languages.
-        [b'/', b'/', ..] => (Kind::Nonsense, 2),
-        [b'$', next, ..] if continues_word(next) || *next == b'{' => (Kind::Nonsense, 1),
-        // Braces belong to row patterns alone.
-        [b'{', b'0'..=b'9' | b',' | b'-', ..] => (Kind::Symbol, 1),
+        [b'/', b'/', ..] => (Kind::Invalid, 2),
+        [b'$', next, ..] if continues_word(next) || *next == b'{' => (Kind::Invalid, 1),
+        // Braces belong to row patterns alone, whose counts are `?` once redacted.
+        [b'{', b'0'..=b'9' | b',' | b'-' | b'?', ..] => (Kind::Symbol, 1),
         [symbol, ..] if b"()[],.;+-*/%=<>!|&^~?:}$".contains(symbol) => (Kind::Symbol, 1),
-        _ => (Kind::Nonsense, 1),
+        _ => (Kind::Invalid, 1),
+    }
+}
+
+/// Spark takes no escapes in `r'…'` and Hive does, so the two may disagree about where it ends.
+fn raw_string(rest: &[u8]) -> (Kind, usize) {
+    let (kind, length) = quoted(rest, 1, Kind::String, true);
+    let is_ambiguous = rest[..length]
+        .windows(2)
+        .any(|pair| pair == [b'\\', rest[1]]);
+    (if is_ambiguous { Kind::Invalid } else { kind }, length)
+}
+
+/// Handles the tokens that DuckDB lexes differently, and leaves the others to [`scan`].
+fn scan_duckdb(rest: &[u8], follows_name: bool) -> (Kind, usize) {
+    match rest {
+        [b'/', b'*', ..] => nested_comment(rest),
+        [b'e' | b'E', b'\'', ..] => quoted(rest, 1, Kind::String, true),
+        [b'$', ..] => dollar_quoted(rest),
+        [b'/', b'/', ..] | [b':', b':', ..] => (Kind::Symbol, 2),
+        [b'{', ..] => (Kind::Symbol, 1),
+        [b'`', ..] => (Kind::Invalid, 1),
+        _ => {
+            let (kind, length) = scan(rest, Quoting::Trino, follows_name);
+            let text = &rest[..length];
+            let is_ambiguous = match kind {
+                // In some versions, a string that continues an `E'…'` takes escapes too.
+                Kind::String => text.windows(2).any(|pair| pair == br"\'"),
+                // A dollar-quoted string could start within it.
+                Kind::Word | Kind::Number => text.contains(&b'$'),
+                _ => false,
+            };
+            (if is_ambiguous { Kind::Invalid } else { kind }, length)
+        }
+    }
+}
+
+fn nested_comment(rest: &[u8]) -> (Kind, usize) {
+    let mut depth = 1_usize;
+    let mut at = 2;
+    while depth > 0 {
+        match rest[at..] {
+            [] => return (Kind::Invalid, rest.len()),
+            [b'/', b'*', ..] => {
+                depth += 1;
+                at += 2;
+            }
+            [b'*', b'/', ..] => {
+                depth -= 1;
+                at += 2;
+            }
+            _ => at += 1,
+        }
+    }
+    (Kind::Comment, at)
+}
+
+/// A string such as `$tag$…$tag$`, or else the `$` that starts a parameter.
+fn dollar_quoted(rest: &[u8]) -> (Kind, usize) {
+    let is_in_tag = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+    let tag_end = skip(rest, 1, is_in_tag);
+    if rest.get(tag_end) != Some(&b'$') {
+        return (Kind::Symbol, 1);
+    }
+    if rest[1].is_ascii_digit() {
+        return (Kind::Invalid, rest.len());
+    }
+    let (delimiter, inside) = rest.split_at(tag_end + 1);
+    // Only a `$` starts a comparison, and it ends at the next one, so the search takes linear time.
+    let is_end = |at: &usize| inside[*at] == b'$' && inside[*at..].starts_with(delimiter);
+    match (0..inside.len()).find(is_end) {
+        Some(length) => (Kind::String, length + 2 * delimiter.len()),
+        None => (Kind::OpenQuote, rest.len()),
     }
 }
 

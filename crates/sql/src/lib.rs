@@ -1,20 +1,30 @@
 //! Redaction, the read-only guard and lineage for Athena SQL. No I/O.
 //!
+//! ```
+//! use athena_agent_sql::redact;
+//!
+//! let redacted = redact("SELECT status, count(*) FROM orders WHERE total > 100 GROUP BY 1");
+//! assert_eq!(redacted.text, "SELECT status, count(*) FROM orders WHERE total > ? GROUP BY 1");
+//! ```
+//!
 //! One lexer feeds all three. The leading words of a statement are read by hand, because Hive's DDL
 //! has many forms and only its names matter. The query inside goes to `sqlparser`, and is then
 //! walked for its tables and, if it fills a table, for its columns.
 //!
 //! Every function takes any text, and is safe on a thread with a 2 MiB stack.
 
+mod aliases;
 mod analysis;
 mod analyzer;
-mod bare_values;
-mod dbt;
+mod change;
+mod client;
+mod filters;
 mod guard;
 mod head;
+mod keywords;
 mod kind;
-mod known_names;
 mod lexer;
+mod names;
 mod normalize;
 mod parse;
 mod quote;
@@ -27,22 +37,42 @@ mod words;
 use std::sync::Arc;
 
 use athena_agent_model::{Column, DatabaseName, TableName};
+use serde::{Deserialize, Serialize};
 
-pub use analysis::{Analysis, Precision};
-pub use analyzer::Analyzer;
-pub use dbt::dbt_details;
+pub use analysis::{Analysis, Precision, Prepared};
+pub use analyzer::{Analyzer, analyze_duckdb};
+pub use change::TableChange;
+pub use client::{client_of, comment_user};
 pub use guard::{ReadOnlySql, Refusal, guard};
 pub use kind::StatementKind;
-pub use known_names::dotted_names;
+pub use names::possible_names;
 pub use quote::{quote_hive_identifier, quote_identifier, quote_literal};
-pub use redact::{Redacted, redact, redact_failed};
+pub use redact::{Redacted, redact, redact_failed, redact_query, redact_view};
 
 /// The longest statement that is read, which is also the longest that Athena runs.
 pub const MAX_SQL_BYTES: usize = 262_144;
 
+/// The engine of the workgroup that ran a query, which decides how its text is lexed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    /// Athena's own engine: Trino for queries, and Hive for most DDL.
+    Athena,
+    /// DuckDB.
+    DuckDb,
+}
+
+/// The engine that wrote the SQL of a view.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ViewEngine {
+    /// Athena, Trino or Presto, where double quotes hold a name.
+    Trino,
+    /// Hive or Spark, where double quotes hold a string. Choose it when in doubt, as it hides more.
+    Hive,
+}
+
 /// What the catalog knows. A large statement calls it from a thread of its own.
 pub trait Schemas: Sync {
-    /// Columns in `SELECT *` order, or `None` if the table is unknown.
+    /// Columns in `SELECT *` order, or `None` if they are unknown.
     ///
     /// It may block. It is asked again for each statement, so it should remember its answers.
     fn columns(&self, table: &TableName) -> Option<Arc<[Column]>>;

@@ -1,4 +1,6 @@
 //! The form that statements share when they differ only in literals and the length of lists.
+//!
+//! It is what the parser reads and the key of the analysis cache, so it must keep every name.
 
 use sha2::{Digest, Sha256};
 

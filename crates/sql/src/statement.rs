@@ -1,36 +1,70 @@
-//! Lexes a statement by the rules that Athena applies to its kind.
+//! Lexes a statement by the rules of the engine that read it.
 
 use crate::head::Head;
 use crate::lexer::{Kind, Quoting, Token, lex};
+use crate::{MAX_SQL_BYTES, StatementKind, ViewEngine};
 
-/// A lexed statement. Its text must be in ASCII lower case, which leaves offsets as they were.
+/// The text of a statement, up to [`MAX_SQL_BYTES`].
+pub struct Source<'a> {
+    pub text: &'a str,
+    /// In ASCII lower case, which leaves every offset as it was.
+    lowered: String,
+    /// Whether there was more text.
+    pub is_cut: bool,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(sql: &'a str) -> Self {
+        let text = &sql[..sql.floor_char_boundary(MAX_SQL_BYTES)];
+        Self {
+            text,
+            lowered: text.to_ascii_lowercase(),
+            is_cut: text.len() < sql.len(),
+        }
+    }
+
+    /// A token in the letter case that it was written in.
+    pub fn original(&self, token: &Token<'_>) -> &'a str {
+        &self.text[token.start..token.end()]
+    }
+}
+
+/// A lexed statement. The text of its tokens is in ASCII lower case.
 pub struct Statement<'a> {
+    pub source: &'a Source<'a>,
     pub quoting: Quoting,
     pub tokens: Vec<Token<'a>>,
-    /// See [`crate::words`]. Final semicolons are left out.
+    /// The tokens that are not comments.
+    pub code: Vec<Token<'a>>,
+    /// One for each of `code`, except for final semicolons. See [`crate::words`].
     pub words: Vec<&'a str>,
 }
 
 impl<'a> Statement<'a> {
-    pub fn new(lowered: &'a str) -> Self {
+    /// Lexes it as Athena does: a query by Trino's rules, and most DDL by Hive's.
+    pub fn new(source: &'a Source<'a>) -> Self {
         // The words that tell the kind come before any string, so either quoting reads them.
-        let statement = Self::with(lowered, Quoting::Trino, Token::masked);
+        let statement = Self::with_quoting(source, Quoting::Trino);
         match statement.head().action.quoting() {
-            Quoting::Trino => statement,
             // DDL keeps its literals, since `2024_logs` and `"logs"` are names where a name is due.
-            Quoting::Hive => Self::with(lowered, Quoting::Hive, |token| token.text),
+            Quoting::Hive => Self::lex(source, Quoting::Hive, |token| token.text),
+            _ => statement,
         }
     }
 
-    /// A view's query, where a backtick shows that Hive or Spark wrote it.
-    pub fn view_body(lowered: &'a str) -> Self {
-        let is_hive = lex(lowered, Quoting::Trino).any(|token| token.text.starts_with('`'));
-        let quoting = if is_hive {
-            Quoting::Hive
-        } else {
-            Quoting::Trino
-        };
-        Self::with(lowered, quoting, Token::masked)
+    pub fn view(source: &'a Source<'a>, engine: ViewEngine) -> Self {
+        match engine {
+            ViewEngine::Trino => Self::with_quoting(source, Quoting::Trino),
+            ViewEngine::Hive => Self::with_quoting(source, Quoting::Hive),
+        }
+    }
+
+    pub fn duckdb(source: &'a Source<'a>) -> Self {
+        Self::with_quoting(source, Quoting::DuckDb)
+    }
+
+    pub fn with_quoting(source: &'a Source<'a>, quoting: Quoting) -> Self {
+        Self::lex(source, quoting, Token::masked)
     }
 
     pub fn head(&self) -> Head<'_> {
@@ -45,32 +79,70 @@ impl<'a> Statement<'a> {
         self.words.contains(&";")
     }
 
-    fn with(lowered: &'a str, quoting: Quoting, word: impl Fn(&Token<'a>) -> &'a str) -> Self {
-        let tokens: Vec<_> = lex(lowered, quoting).collect();
-        let code = tokens.iter().filter(|token| token.kind != Kind::Comment);
-        let mut words: Vec<_> = code.map(word).collect();
+    /// The statement within `EXECUTE IMMEDIATE '…'`, if it is of a kind that runs directly.
+    pub fn immediate_sql(&self) -> Option<String> {
+        use StatementKind::{Execute, Prepare, Unknown};
+        let (["execute", "immediate", "?"] | ["execute", "immediate", "?", "using", ..]) =
+            self.words[..]
+        else {
+            return None;
+        };
+        let literal = self.source.original(&self.code[2]);
+        let sql = literal
+            .strip_prefix('\'')?
+            .strip_suffix('\'')?
+            .replace("''", "'");
+        let kind = Statement::new(&Source::new(&sql)).head().kind;
+        (!matches!(kind, Execute | Prepare | Unknown)).then_some(sql)
+    }
+
+    fn lex(source: &'a Source<'a>, quoting: Quoting, word: impl Fn(&Token<'a>) -> &'a str) -> Self {
+        // The original is lexed because letter case matters in DuckDB's `$Tag$…$Tag$`.
+        let lowered = |token: Token<'a>| Token {
+            text: &source.lowered[token.start..token.end()],
+            ..token
+        };
+        let tokens: Vec<_> = lex(source.text, quoting).map(lowered).collect();
+        let mut code = tokens.clone();
+        code.retain(|token| token.kind != Kind::Comment);
+        let mut words: Vec<_> = code.iter().map(word).collect();
         while words.pop_if(|last| *last == ";").is_some() {}
         Self {
+            source,
             quoting,
             tokens,
+            code,
             words,
         }
     }
 }
 
-/// Copies `tokens` from `sql` with their spacing, less comments, and `?` for each that `is_hidden`.
-pub fn render(sql: &str, tokens: &[Token<'_>], is_hidden: impl Fn(&Token<'_>) -> bool) -> String {
+/// Copies `tokens` from `sql` with their spacing and without comments, replacing some of them.
+pub fn render<'r>(
+    sql: &str,
+    tokens: &[Token<'_>],
+    replacement: impl Fn(&Token<'_>) -> Option<&'r str>,
+) -> String {
     let mut text = String::with_capacity(sql.len());
     let mut end = 0;
     for token in tokens {
         text.push_str(&sql[end..token.start]);
         end = token.end();
-        match token.kind {
-            Kind::Comment if text.ends_with(char::is_whitespace) => {}
-            Kind::Comment => text.push(' '),
-            _ if is_hidden(token) => text.push('?'),
-            _ => text.push_str(&sql[token.start..end]),
+        if token.kind == Kind::Comment {
+            if !text.ends_with(char::is_whitespace) {
+                text.push(' ');
+            }
+            continue;
         }
+        let next = replacement(token).unwrap_or(&sql[token.start..end]);
+        // Two quoted names that touch would be read as one.
+        if ['"', '`']
+            .iter()
+            .any(|&quote| text.ends_with(quote) && next.starts_with(quote))
+        {
+            text.push(' ');
+        }
+        text.push_str(next);
     }
     text.trim().to_owned()
 }

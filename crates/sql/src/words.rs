@@ -37,6 +37,12 @@ pub fn ends_value(word: &str) -> bool {
     matches!(word, "?" | ")" | "]" | "end" | "null" | "true" | "false") || is_name(word)
 }
 
+/// Whether it is a name such as `?1`, which redaction has put in the place of another.
+pub fn is_placeholder(name: &str) -> bool {
+    name.strip_prefix('?')
+        .is_some_and(|number| number.parse::<usize>().is_ok())
+}
+
 /// The name that a word stands for.
 pub fn unquote(word: &str) -> String {
     let inside = |quote| word.strip_prefix(quote)?.strip_suffix(quote);
@@ -99,7 +105,9 @@ pub fn split_group(words: Words<'_>) -> Option<(Words<'_>, Words<'_>)> {
 
 /// Whether some table may be named in words that are about to be passed over.
 pub fn may_hold_query(words: Words<'_>) -> bool {
-    (words.iter()).any(|&word| matches!(word, "select" | "from" | "join" | "table"))
+    words
+        .iter()
+        .any(|&word| matches!(word, "select" | "from" | "join" | "table"))
 }
 
 /// The table that a dotted name stands for. Iceberg's `orders$files` is a part of `orders`.

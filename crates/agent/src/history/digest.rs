@@ -8,8 +8,8 @@ use athena_agent_model::{
 };
 use athena_agent_scraper::{Execution, Settings, ViewBody};
 use athena_agent_sql::{
-    Analysis, Analyzer, Precision, Schemas, StatementKind, dbt_details, dotted_names, redact,
-    redact_failed,
+    Analysis, Analyzer, Dialect, Precision, Schemas, StatementKind, client_of, possible_names,
+    redact, redact_failed,
 };
 use itertools::Itertools;
 
@@ -70,7 +70,14 @@ pub fn trace_view(
     columns: &[Column],
     body: &ViewBody,
 ) -> (Lineage, bool) {
-    let analysis = analyzer.analyze_view(view, columns, &body.sql, &body.default_database, schemas);
+    let analysis = analyzer.analyze_view(
+        view,
+        columns,
+        &body.sql,
+        body.engine,
+        &body.default_database,
+        schemas,
+    );
     let is_untraced = analysis.precision != Precision::Columns;
     if is_untraced {
         tracing::debug!(%view, precision = ?analysis.precision, "lineage is not known to the column");
@@ -152,8 +159,9 @@ impl Case<'_> {
                 .iter()
                 .any(|name| scope.contains(name) && is_real(name));
         if !self.succeeded() {
-            named.extend(dotted_names(
+            named.extend(possible_names(
                 &self.query.sql,
+                Dialect::Athena,
                 &self.query.default_database(),
             ));
         }
@@ -226,11 +234,19 @@ impl Case<'_> {
                     .excludes(&query.default_database().table(model))
             })
         };
+        let dbt = client_of(&query.sql)
+            .and_then(|client| client.dbt)
+            .unwrap_or_default();
         log.details.extend(
-            dbt_details(&query.sql)
-                .into_iter()
-                .filter(|(key, value)| *key != "dbt_node_id" || !names_excluded(value))
-                .map(|(key, value)| (key, Detail::Text(value))),
+            [
+                ("dbt_version", dbt.version),
+                ("dbt_resource_type", dbt.resource_type),
+                ("dbt_node_id", dbt.node_id),
+            ]
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
+            .filter(|(key, value)| *key != "dbt_node_id" || !names_excluded(value))
+            .map(|(key, value)| (key, Detail::Text(value))),
         );
         self.add_tables(&mut log);
         log

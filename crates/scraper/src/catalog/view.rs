@@ -1,6 +1,7 @@
 //! Finds a view's SQL, columns and comment, wherever its writer put them.
 
 use athena_agent_model::{Column, DataType, DatabaseName, ObjectKind};
+use athena_agent_sql::ViewEngine;
 use aws_sdk_glue::types::ViewDialect;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -16,6 +17,8 @@ pub struct ViewBody {
     pub sql: String,
     /// Where its unqualified names are looked up.
     pub default_database: DatabaseName,
+    /// Whose grammar the SQL is in.
+    pub engine: ViewEngine,
 }
 
 #[derive(Default)]
@@ -79,6 +82,7 @@ impl Entry {
             let body = ViewBody {
                 sql: text.to_owned(),
                 default_database: home.clone(),
+                engine: self.engine_of(text),
             };
             return Ok(View {
                 body: Some(body),
@@ -108,10 +112,27 @@ impl Entry {
             body: Some(ViewBody {
                 sql: view.original_sql,
                 default_database,
+                engine: ViewEngine::Trino,
             }),
             columns: view.columns.into_iter().map(column).collect(),
             comment: view.comment.filter(|text| !text.is_empty()),
         })
+    }
+
+    /// Text that is not encoded comes from Hive or Spark, unless Glue marks it as Athena's.
+    fn engine_of(&self, text: &str) -> ViewEngine {
+        let definition = self.glue.view_definition().into_iter();
+        let is_athenas = definition
+            .flat_map(|view| view.representations())
+            .any(|view| {
+                view.dialect() == Some(&ViewDialect::Athena)
+                    && view.view_original_text() == Some(text)
+            });
+        if is_athenas {
+            ViewEngine::Trino
+        } else {
+            ViewEngine::Hive
+        }
     }
 
     /// Athena's own dialect first.

@@ -107,6 +107,8 @@ fn in_context<'a>(context: Context, previous: &str, words: Words<'a>) -> Option<
         (Context::Cast, ["as", ..]) | (Context::Normalize, [",", ..]) => (&[], until(")")),
         (Context::Extract, [_, "from", rest @ ..]) if previous == "(" => (&[], rest),
         (Context::BareValues, [",", rest @ ..]) => (&["+"], rest),
+        // A column of that name.
+        (Context::Worded, ["both" | "leading" | "trailing", "," | ")" | ".", ..]) => return None,
         (
             Context::Worded,
             ["both" | "leading" | "trailing", "from", rest @ ..]
@@ -212,6 +214,12 @@ fn after_declarations(mut words: Words<'_>) -> Option<Words<'_>> {
 /// Whatever reads no column becomes `?`.
 fn literal<'a>(previous: &str, words: Words<'a>) -> Option<Step<'a>> {
     let rest = match words {
+        // Without a unit, this adds to a column that is called `interval`.
+        ["interval", "-" | "+", "?", after @ ..]
+            if !after.first().is_some_and(|word| is_time_unit(word)) =>
+        {
+            return None;
+        }
         ["interval", "-" | "+", "?", unit @ ..] | ["interval", "?", unit @ ..] => match unit {
             [_, "to", _, rest @ ..] => rest,
             [first, rest @ ..] if is_time_unit(first) => rest,

@@ -6,7 +6,7 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
-use crate::words::{Words, is_name, is_reserved, is_wordlike, unquote};
+use crate::words::{Words, is_name, is_reserved, is_wordlike, split_name, unquote};
 
 /// `None` if some symbol has no place in a query.
 pub fn tokens(words: Words<'_>) -> Option<Vec<TokenWithSpan>> {
@@ -41,6 +41,9 @@ pub fn is_keyword(previous: &str, words: Words<'_>) -> bool {
         | ["match_recognize", "(", ..]
         | ["within", "group", "(", ..] => true,
         ["any" | "some", "(", ..] => matches!(previous, "=" | "<>" | "!=" | "<" | "<=" | ">" | ">="),
+        ["all", rest @ ..] => is_quantifier(previous, rest),
+        ["match", ..] => previous == "per",
+        ["set", rest @ ..] => matches!(split_name(rest), Some((_, ["=", ..]))) && is_name(rest[0]),
         ["exclude", ..] => previous == "*",
         ["over", next, ..] => previous == ")" && (*next == "(" || is_name(next)),
         ["rlike" | "regexp", next, ..] => *next == "?",
@@ -49,11 +52,30 @@ pub fn is_keyword(previous: &str, words: Words<'_>) -> bool {
         ["window", name, "as", "(", ..] => is_name(name),
         [word, ..] => is_reserved(word) || matches!(
             *word,
-            "all" | "asc" | "current" | "define" | "desc" | "following" | "groups" | "match"
+            "asc" | "current" | "define" | "desc" | "following" | "groups"
                 | "matched" | "measures" | "merge" | "of" | "one" | "ordinality" | "partition"
-                | "pattern" | "per" | "preceding" | "range" | "row" | "rows" | "set"
+                | "pattern" | "per" | "preceding" | "range" | "row" | "rows"
                 | "system_time" | "unbounded" | "update"
         ),
+    }
+}
+
+/// Whether `ALL` is the keyword, rather than a column of that name.
+fn is_quantifier(previous: &str, after: Words<'_>) -> bool {
+    match after {
+        _ if matches!(previous, "union" | "except" | "intersect") => true,
+        ["(", ..] | ["rows", "per", ..] => true,
+        _ if !matches!(previous, "select" | "(") => false,
+        ["*", "from" | ",", ..] => true,
+        ["not", "in" | "like" | "between", ..] => false,
+        [next, ..] => {
+            is_name(next)
+                || matches!(
+                    *next,
+                    "?" | "case" | "not" | "null" | "true" | "false" | "exists"
+                )
+        }
+        [] => false,
     }
 }
 

@@ -10,7 +10,7 @@ mod unnest;
 mod value;
 mod write;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -18,7 +18,8 @@ use athena_agent_model::{Column, ColumnFlow, DatabaseName, TableName};
 use sqlparser::ast::Statement;
 
 use crate::Schemas;
-use scope::{Field, Name};
+use crate::words::is_placeholder;
+use scope::Field;
 use value::Value;
 
 /// The work allowed for one statement. A step compares one name or holds about one byte.
@@ -40,10 +41,21 @@ pub struct Target<'a> {
     pub is_stored_view: bool,
 }
 
+/// The flows into the target, by the table that they come from.
 #[derive(Default)]
 pub struct Flows {
     pub by_table: Vec<(TableName, Vec<ColumnFlow>)>,
     pub is_complete: bool,
+    /// The names of the columns written, in order, if all are known.
+    pub written: Option<Vec<String>>,
+}
+
+/// The names in a statement that are not merely its own aliases.
+pub struct ColumnNames {
+    /// Names that refer, or may refer, to a column of a table.
+    pub read: HashSet<String>,
+    /// The names of a query's results, or of the columns that `MERGE` or `UPDATE` sets.
+    pub written: Vec<String>,
 }
 
 pub fn trace(
@@ -52,18 +64,40 @@ pub fn trace(
     default: &DatabaseName,
     schemas: &dyn Schemas,
 ) -> Flows {
-    let mut tracer = Tracer {
-        default,
-        schemas,
-        steps_left: MAX_STEPS,
-        tables: Numbered::new(),
-        sources: Numbered::new(),
-        ctes: Vec::new(),
-    };
+    let mut tracer = Tracer::new(default, schemas);
     let written = tracer.written(tree, target);
     written
         .and_then(|fields| tracer.flows(&fields))
         .unwrap_or_default()
+}
+
+/// Tells the names of columns from aliases, without any schema.
+pub fn column_names(tree: &Statement, default: &DatabaseName) -> ColumnNames {
+    let target = Target {
+        table: &default.table(""),
+        columns: None,
+        is_new: true,
+        is_stored_view: false,
+    };
+    let mut tracer = Tracer::new(default, &NoSchemas);
+    let fields = tracer.written(tree, &target).unwrap_or_default();
+    let written = fields.iter().filter_map(Field::known_name);
+    ColumnNames {
+        read: tracer.unresolved,
+        written: written.map(str::to_owned).collect(),
+    }
+}
+
+struct NoSchemas;
+
+impl Schemas for NoSchemas {
+    fn columns(&self, _: &TableName) -> Option<Arc<[Column]>> {
+        None
+    }
+
+    fn has_database(&self, _: &DatabaseName) -> bool {
+        false
+    }
 }
 
 /// The statement takes too much work, or has a form whose columns are not traced.
@@ -80,9 +114,23 @@ struct Tracer<'a> {
     sources: Numbered<(usize, String)>,
     /// The CTEs in scope, innermost last.
     ctes: Vec<(String, Vec<Field>)>,
+    /// The names that were looked for in a table whose columns are unknown.
+    unresolved: HashSet<String>,
 }
 
-impl Tracer<'_> {
+impl<'a> Tracer<'a> {
+    fn new(default: &'a DatabaseName, schemas: &'a dyn Schemas) -> Self {
+        Self {
+            default,
+            schemas,
+            steps_left: MAX_STEPS,
+            tables: Numbered::new(),
+            sources: Numbered::new(),
+            ctes: Vec::new(),
+            unresolved: HashSet::new(),
+        }
+    }
+
     fn spend(&mut self, steps: usize) -> Traced<()> {
         self.steps_left = self.steps_left.checked_sub(steps).ok_or(Untraceable)?;
         Ok(())
@@ -110,19 +158,21 @@ impl Tracer<'_> {
         let mut by_table = vec![Vec::new(); self.tables.items.len()];
         let mut is_complete = true;
         for field in written {
-            let Name::Known(downstream) = &field.name else {
+            let Some(downstream) = real_name(field) else {
                 is_complete = false;
                 continue;
             };
             for &source in field.value.sources.iter() {
-                let Some((table, upstream)) = self.sources.items.get(source).cloned() else {
+                let source = self.sources.items.get(source).cloned();
+                let Some((table, upstream)) = source.filter(|(_, name)| !is_placeholder(name))
+                else {
                     is_complete = false;
                     continue;
                 };
                 self.spend(STEPS_PER_FLOW + upstream.len() + downstream.len())?;
                 by_table[table].push(ColumnFlow {
                     upstream,
-                    downstream: downstream.to_string(),
+                    downstream: downstream.to_owned(),
                 });
             }
         }
@@ -130,8 +180,17 @@ impl Tracer<'_> {
         Ok(Flows {
             by_table,
             is_complete,
+            written: written
+                .iter()
+                .map(|field| real_name(field).map(str::to_owned))
+                .collect(),
         })
     }
+}
+
+/// The field's name, unless it is unknown or redaction has replaced it.
+fn real_name(field: &Field) -> Option<&str> {
+    field.known_name().filter(|name| !is_placeholder(name))
 }
 
 /// A list that holds each item once.

@@ -48,8 +48,15 @@ impl Field {
         )
     }
 
+    pub fn known_name(&self) -> Option<&str> {
+        match &self.name {
+            Name::Known(name) => Some(name),
+            _ => None,
+        }
+    }
+
     pub fn is_called(&self, name: &str) -> bool {
-        matches!(&self.name, Name::Known(own) if **own == *name)
+        self.known_name() == Some(name)
     }
 
     pub fn is_rest(&self) -> bool {
@@ -161,32 +168,22 @@ impl Tracer<'_> {
 
     /// The value of `column[.field…]`, if there is just one candidate for the column.
     fn only(&mut self, candidates: &[&Field], path: &[&str]) -> Traced<Value> {
-        let value = match (candidates, path) {
-            // Such as "$path", which tells of the file and not of a column.
-            (
-                []
-                | [
-                    Field {
-                        name: Name::Rest(_),
-                        ..
-                    },
-                ],
-                [name],
-            ) if name.starts_with('$') => Value::default(),
-            (
-                [
-                    Field {
-                        name: Name::Rest(Some(table)),
-                        value,
-                        ..
-                    },
-                ],
-                [name, ..],
-            ) => {
-                let column = self.source(*table, name)?;
-                self.mix([value, &column])?
-            }
-            ([field], _) => field.value.clone(),
+        if candidates.iter().any(|field| field.is_rest()) {
+            self.unresolved
+                .extend(path.iter().map(|&name| name.to_owned()));
+        }
+        // A name such as "$path" describes the file, and is no column.
+        let is_file_property = matches!(path, [name] if name.starts_with('$'));
+        let value = match candidates {
+            [] if is_file_property => Value::default(),
+            [field] => match (&field.name, path.first()) {
+                (Name::Rest(_), _) if is_file_property => Value::default(),
+                (Name::Rest(Some(table)), Some(name)) => {
+                    let column = self.source(*table, name)?;
+                    self.mix([&field.value, &column])?
+                }
+                _ => field.value.clone(),
+            },
             _ => Value::lost(),
         };
         Ok(path

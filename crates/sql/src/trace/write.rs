@@ -7,7 +7,7 @@ use sqlparser::ast::{
     Statement,
 };
 
-use super::scope::{Field, Name, Scope, by_position};
+use super::scope::{Field, Scope, by_position};
 use super::value::Value;
 use super::{Target, Traced, Tracer, Untraceable};
 use crate::parse::name_parts;
@@ -96,16 +96,13 @@ fn named(names: &[String], fields: &[Field]) -> Vec<Field> {
         .collect()
 }
 
-/// Once a table under `*` has changed, places no longer agree with the catalog, but names still do.
+/// Matches a view's results with the columns that the catalog lists for it.
+///
+/// They match by position, unless a table under `*` has since changed. Then they match by name.
 fn view_columns(names: &[String], fields: &[Field]) -> Vec<Field> {
-    let mut traced: Vec<_> = (fields.iter())
-        .map(|field| {
-            if let Name::Known(name) = &field.name {
-                &**name
-            } else {
-                ""
-            }
-        })
+    let mut traced: Vec<_> = fields
+        .iter()
+        .map(|field| field.known_name().unwrap_or_default())
         .collect();
     let mut stored: Vec<_> = names.iter().map(String::as_str).collect();
     let is_in_place = traced == stored;
@@ -117,9 +114,9 @@ fn view_columns(names: &[String], fields: &[Field]) -> Vec<Field> {
     }
     let mut by_name = HashMap::new();
     for field in fields {
-        if let Name::Known(name) = &field.name {
+        if let Some(name) = field.known_name() {
             by_name
-                .entry(&**name)
+                .entry(name)
                 .and_modify(|value| *value = Value::lost())
                 .or_insert_with(|| field.value.clone());
         }

@@ -2,7 +2,7 @@ use athena_agent_model::Scope;
 use athena_agent_sql::{MAX_SQL_BYTES, Refusal, guard};
 use serde_json::json;
 
-use crate::{check_all, shop, statements};
+use crate::{check_all, names, shop, statements};
 
 fn scope() -> Scope {
     serde_json::from_value(json!({"exclude": [{"schema": "hr"}, {"table": "*_pii"}]})).unwrap()
@@ -136,4 +136,17 @@ fn the_text_to_run_has_its_literals_but_no_comments() {
     let sql = guard("/* a */ SELECT '--zq', 1-/**/-2 ; -- b", &shop(), &scope()).unwrap();
     assert_eq!(sql.as_str(), "SELECT '--zq', 1- -2");
     assert!(!format!("{sql:?}").contains("zq"));
+}
+
+#[test]
+fn passed_sql_tells_its_tables() {
+    for scope in [Scope::default(), scope()] {
+        let sql = guard(
+            r#"WITH c AS (TABLE db.a) SELECT * FROM c, "b$files""#,
+            &shop(),
+            &scope,
+        )
+        .unwrap();
+        assert_eq!(names(sql.tables()), "db.a b");
+    }
 }

@@ -1,12 +1,14 @@
 //! Tests of the public API, on the tables of `data/lineage.json`, whose cases are model-labelled.
 
 mod analysis;
-mod dbt;
+mod client;
 mod guard;
 mod limits;
 mod lineage;
+mod names;
 mod properties;
 mod redaction;
+mod redaction_of_names;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};

@@ -1,13 +1,15 @@
-use athena_agent_sql::{Redacted, redact, redact_failed};
+use athena_agent_sql::{
+    Dialect, Redacted, ViewEngine, redact, redact_failed, redact_query, redact_view,
+};
 use sha2::{Digest, Sha256};
 
 use crate::{LAKE, check_all, shop, statements};
 
-fn shown(redacted: Redacted) -> String {
+pub fn shown(redacted: Redacted) -> String {
     redacted.text + if redacted.is_truncated { "…" } else { "" }
 }
 
-fn failed(sql: &str) -> Redacted {
+pub fn failed(sql: &str) -> Redacted {
     redact_failed(sql, &shop(), &*LAKE)
 }
 
@@ -77,97 +79,13 @@ fn text_that_stops_making_sense_is_withheld() {
         ),
     ];
     check_all(cases, |sql| shown(redact(sql)));
-    check_all(cases, |sql| shown(failed(sql)));
-}
-
-#[test]
-fn a_failed_statement_keeps_only_quoted_words_that_are_names() {
-    let cases = [
-        (
-            r#"SELECT url FROM hits WHERE owner = "zq" OR `zq`"#,
-            "SELECT url FROM hits WHERE owner = ? OR ?",
-        ),
-        (
-            r#"SELEcT "View ID", "rate", "email" FROM "raw-events"."page-views" v, "fx" WHERE WHERE "zq""#,
-            r#"SELEcT "View ID", "rate", ? FROM "raw-events"."page-views" v, "fx" WHERE WHERE ?"#,
-        ),
-        (
-            r#"SELECT "address"."city" FROM "AwsDataCatalog"."mart"."zq" JOIN customers"#,
-            r#"SELECT "address"."city" FROM "AwsDataCatalog"."mart".? JOIN customers"#,
-        ),
-        (
-            r#"SELECT "rate" FROM fx WHERE a = "zq"#,
-            r#"SELECT "rate" FROM fx WHERE a =…"#,
-        ),
-        ("SELECT 'O'zq', 'D'zq'", "SELECT ?…"),
-        (r"SELECT 'zq\' zq', 'zq\' zq'", "SELECT ?…"),
-        ("SELECT /* a /* b */ zq */ 1", "SELECT…"),
-    ];
-    check_all(cases, |sql| shown(failed(sql)));
-}
-
-#[test]
-fn a_value_typed_without_quotes_goes_from_a_failed_statement() {
-    let cases = [
-        (
-            "SELECT a FROM t WHERE a = Zq LIMIT 1",
-            "SELECT a FROM t WHERE a = ? LIMIT ?",
-        ),
-        (
-            "SELECT a WHERE a <> 12 Zq Road AND b LIKE zq.example",
-            "SELECT a WHERE a <> ? ? ? AND b LIKE ?.?",
-        ),
-        (
-            "SELECT a WHERE a NOT IN (zq, NULL, lower(zq-b))",
-            "SELECT a WHERE a NOT IN (?, NULL, lower(?-?))",
-        ),
-        (
-            "SELECT a WHERE a BETWEEN zq1 AND zq2 AND b",
-            "SELECT a WHERE a BETWEEN ? AND ? AND b",
-        ),
-        (
-            "SELECT CASE WHEN a THEN zq1 ELSE zq2 END b",
-            "SELECT CASE WHEN a THEN ? ELSE ? END b",
-        ),
-        (
-            "INSERT INTO t (a, b) VALUES (zq1, 1), (2, zq2)",
-            "INSERT INTO t (a, b) VALUES (?, ?), (?, ?)",
-        ),
-        (
-            "UPDATE t SET a = zq1, b = zq2 WHERE c",
-            "UPDATE t SET a = ?, b = ? WHERE c",
-        ),
-        (
-            "ALTER TABLE `t` ADD PARTITION (`a` = `zq`)",
-            "ALTER TABLE `t` ADD PARTITION (`a` = ?)",
-        ),
-        (
-            "SELECT CASE a WHEN zq1 THEN 1 WHEN zq2 THEN 2 END, CASE WHEN b THEN 1 WHEN c THEN 2 END",
-            "SELECT CASE a WHEN ? THEN ? WHEN ? THEN ? END, CASE WHEN b THEN ? WHEN c THEN ? END",
-        ),
-        (
-            "SELECT a ILIKE zq1, b IS DISTINCT FROM zq2",
-            "SELECT a ILIKE ?, b IS DISTINCT FROM ?",
-        ),
-        ("EXECUTE find USING zq1, zq2", "EXECUTE find USING ?, ?"),
-        (
-            "ALTER TABLE t DROP PARTITION (a = zq)",
-            "ALTER TABLE t DROP PARTITION (a = ?)",
-        ),
-    ];
-    check_all(cases, |sql| shown(failed(sql)));
-}
-
-#[test]
-fn names_and_keywords_stay_where_a_value_could_stand() {
-    let statements = [
-        "SELECT a FROM orders JOIN fx ON amount > rate WHERE dt < current_date - INTERVAL ? DAY",
-        "SELECT a FROM t JOIN u v ON t.a = v.b WHERE c IN (SELECT d, e FROM w) ORDER BY a DESC",
-        "SELECT a AS b FROM t WHERE c = CAST(b AS varchar) AND d = DATE ? AT TIME ZONE ?",
-        "MERGE INTO t USING u ON t.a = u.a WHEN MATCHED THEN UPDATE SET b = u.c",
-        "CREATE EXTERNAL TABLE t (a array<struct<b:int>>) STORED AS parquet",
-    ];
-    check_all(statements.map(|sql| (sql, sql)), |sql| shown(failed(sql)));
+    for (sql, _) in cases {
+        let redacted = failed(sql);
+        assert!(
+            redacted.is_truncated && !redacted.text.contains("zq"),
+            "{sql}"
+        );
+    }
 }
 
 #[test]
@@ -205,6 +123,31 @@ fn the_normalized_hash_tells_patterns_apart() {
         ],
         &["INSERT INTO t VALUES (1)"],
         &["SELECT ARRAY[DATE '1']", "SELECT ARRAY[DATE '2', DATE '3']"],
+        &["SELECT a, b FROM t GROUP BY 1"],
+        &["SELECT a, b FROM t GROUP BY 2"],
+        &[
+            "SELECT count_if(a = 'eu') AS eu",
+            "SELECT count_if(a = 'us') AS us",
+        ],
+        &[
+            r#"CREATE TABLE "temp_table_e41f70a2c96b4d1d83aa5f0c27d6b914" AS TABLE t"#,
+            r#"CREATE TABLE "temp_table_0000111122223333444455556666aaaa" AS TABLE t"#,
+        ],
+        &[
+            "DROP TABLE `db`.`m__dbt_tmp_0f8fad5b_d9cb_469f_a165_70867728950e`",
+            "DROP TABLE `db`.`m__dbt_tmp_20240101_aaaa_4bbb_8ccc_ddddeeeeffff`",
+        ],
+        &["DROP TABLE `db`.`n__dbt_tmp_0f8fad5b_d9cb_469f_a165_70867728950e`"],
+        &[
+            "SELECT stage_20240131_235959.a FROM stage_20240131_235959",
+            "SELECT stage_2025_02_01.a FROM stage_2025_02_01",
+            "SELECT stage_1700000000123.a FROM stage_1700000000123",
+            "SELECT stage_9f86d081884c.a FROM stage_9f86d081884c",
+        ],
+        &["TABLE trail_111122223333"],
+        &["TABLE trail_444455556666"],
+        &["SELECT sales_20240131 FROM t"],
+        &["SELECT sales_20240201 FROM t"],
         &["SELECT a - 1"],
         &["SELECT a + 1"],
         &["SELECT f(1)"],
@@ -229,14 +172,169 @@ fn a_quote_that_closes_too_late_bares_nothing() {
         ("SELECT 'the Smiths' zq and zq Jones' car'", "SELECT ?…"),
         (
             "SELECT a WHERE n = '%a AND m LIKE '%zq%' AND c = 'x'",
-            "SELECT a WHERE n = ?…",
+            "SELECT ? WHERE ? = ?…",
         ),
-        ("SELECT a WHERE n = zq' AND m = 'zq'", "SELECT a WHERE n =…"),
+        ("SELECT a WHERE n = zq' AND m = 'zq'", "SELECT ? WHERE ? =…"),
         (r"SELECT 'a\' zq -- b'", "SELECT ?…"),
         (
             r"SELECT replace(a, '\', '/'), DATE'7391' FROM t",
-            "SELECT replace(a, ?, ?), DATE? FROM t",
+            "SELECT replace(?, ?, ?), DATE? FROM t",
         ),
+        ("SELECT 'O'zq', 'D'zq'", "SELECT ?…"),
+        ("SELECT /* a /* b */ zq */ 1", "SELECT…"),
     ];
     check_all(cases, |sql| shown(failed(sql)));
+}
+
+#[test]
+fn positions_and_sizes_stay_but_values_that_look_like_them_go() {
+    let unchanged = [
+        "SELECT a, CAST(b AS decimal(12,2)) FROM t GROUP BY 1, 2 ORDER BY 2 DESC, a, 1",
+        "SELECT CAST(a AS array(row(b varchar(10), c timestamp(3) with time zone)))",
+        "SELECT * FROM ((TABLE a) UNION (TABLE b) ORDER BY 1) ORDER BY 2 NULLS LAST;",
+        "CREATE EXTERNAL TABLE t (a char(2), b struct<c:decimal(9, 2)>)",
+        "ALTER TABLE 2024_logs RENAME TO \"old_logs\"",
+    ];
+    check_all(unchanged.map(|sql| (sql, sql)), |sql| shown(redact(sql)));
+    let cases = [
+        (
+            "SELECT 1, 2 ORDER BY 1 LIMIT 5, 6",
+            "SELECT ?, ? ORDER BY 1 LIMIT ?, ?",
+        ),
+        (
+            "GROUP BY 1 + a, f(2, 3), 7391, 1.5, '1'",
+            "GROUP BY ? + a, f(?, ?), ?, ?, ?",
+        ),
+        (
+            "SELECT f(a ORDER BY 1) OVER (ORDER BY 2)",
+            "SELECT f(a ORDER BY ?) OVER (ORDER BY ?)",
+        ),
+        (
+            "SELECT a GROUP BY 1 UNION SELECT 2, 3",
+            "SELECT a GROUP BY 1 UNION SELECT ?, ?",
+        ),
+        (
+            "SELECT char(65), CAST(decimal(7) AS int)",
+            "SELECT char(?), CAST(decimal(?) AS int)",
+        ),
+        (
+            "CREATE TABLE t AS SELECT timestamp(17)",
+            "CREATE TABLE t AS SELECT timestamp(?)",
+        ),
+        (
+            "ALTER TABLE t ADD PARTITION (a = char(65))",
+            "ALTER TABLE t ADD PARTITION (a = char(?))",
+        ),
+    ];
+    check_all(cases, |sql| shown(redact(sql)));
+}
+
+#[test]
+fn the_statement_within_execute_immediate_is_redacted_as_one() {
+    let sql = "EXECUTE IMMEDIATE 'SELECT rate FROM fx WHERE a = ''zq'' -- zq' USING 7391";
+    assert_eq!(
+        shown(redact(sql)),
+        "EXECUTE IMMEDIATE 'SELECT rate FROM fx WHERE a = ?' USING ?"
+    );
+    assert_eq!(shown(failed(sql)), "EXECUTE IMMEDIATE ? USING ?");
+    assert_eq!(
+        shown(redact("EXECUTE IMMEDIATE 'zq'")),
+        "EXECUTE IMMEDIATE ?"
+    );
+}
+
+/// Each hidden word is a known column, so that a fault of the lexer would show it.
+#[test]
+fn duckdb_is_lexed_by_its_own_rules() {
+    let cases = [
+        (
+            "SELECT /* a /* b */ rate */ currency FROM fx",
+            "SELECT  currency FROM fx",
+        ),
+        (r"SELECT E'a\' rate', e'\\' FROM fx", "SELECT ?, ? FROM fx"),
+        (
+            "SELECT $$ rate ' $$, $é$ rate $$ $é$ FROM fx",
+            "SELECT ?, ? FROM fx",
+        ),
+        (
+            "SELECT $A$ $a$ rate $A$, $1 FROM fx",
+            "SELECT ?, $? FROM fx",
+        ),
+        (
+            "FROM fx SELECT {'a': rate // 2}, rate::decimal(9, 2)",
+            "FROM fx SELECT {?: rate // ?}, rate::decimal(9, 2)",
+        ),
+        ("FROM fx SELECT $a$ rate", "FROM fx SELECT…"),
+        ("FROM fx SELECT /* /* */ rate", "FROM fx SELECT…"),
+        ("FROM fx SELECT 1$$ rate $$", "FROM fx SELECT…"),
+        ("FROM fx SELECT E'a'\n'\\' rate '", "FROM fx SELECT ?…"),
+    ];
+    for has_failed in [false, true] {
+        check_all(cases, |sql| {
+            shown(redact_query(
+                sql,
+                Dialect::DuckDb,
+                has_failed,
+                &shop(),
+                &*LAKE,
+            ))
+        });
+    }
+}
+
+#[test]
+fn what_duckdb_could_take_for_a_path_or_a_value_goes() {
+    let cases = [
+        (
+            r#"SELECT * FROM "s3://b/customer=zq/x.parquet""#,
+            r#"SELECT * FROM "?1""#,
+        ),
+        (
+            "SELECT * FROM 's3://zq', zq.csv",
+            r#"SELECT * FROM ?, "?1"."?2""#,
+        ),
+        (
+            r#"SELECT * FROM read_csv("zq")"#,
+            r#"SELECT * FROM read_csv("?1")"#,
+        ),
+        (
+            r#"PIVOT (FROM "shop".fx) ON currency IN (zq)"#,
+            r#"PIVOT (FROM "shop".fx) ON currency IN ("?1")"#,
+        ),
+    ];
+    check_all(cases, |sql| {
+        shown(redact_query(sql, Dialect::DuckDb, false, &shop(), &*LAKE))
+    });
+}
+
+#[test]
+fn a_view_is_redacted_in_the_grammar_of_its_engine() {
+    let trino = [
+        (
+            r#"CREATE VIEW "db"."v" COMMENT 'zq' AS SELECT hmac("e mail", 'zq') h FROM t -- zq"#,
+            r#"CREATE VIEW "db"."v" COMMENT ? AS SELECT hmac("e mail", ?) h FROM t"#,
+        ),
+        (
+            "WITH paid AS (SELECT count_if(a = 'zq') zq, a = 'eu' is_eu FROM t WHERE b = 'paid') SELECT zq n, is_eu FROM paid",
+            r#"WITH paid AS (SELECT count_if(a = ?) "?1", a = ? is_eu FROM t WHERE b = ?) SELECT "?1" n, is_eu FROM paid"#,
+        ),
+    ];
+    check_all(trino, |sql| shown(redact_view(sql, ViewEngine::Trino)));
+    let hive = [
+        (
+            r#"SELECT a FROM t WHERE b = "zq" OR c = 'it\'s zq'"#,
+            "SELECT a FROM t WHERE b = ? OR c = ?",
+        ),
+        (
+            r#"CREATE VIEW `v` AS SELECT r'\d', "zq", r'\', 'zq\''"#,
+            "CREATE VIEW `v` AS SELECT ?, ?,…",
+        ),
+        (
+            r#"SELECT a = "zq@b" AS `zq@b` FROM t"#,
+            "SELECT a = ? AS `?1` FROM t",
+        ),
+        ("SELECT a /* b /* c */ zq */ FROM t", "SELECT a…"),
+        ("SELECT a -- b \\\n zq\nFROM t", "SELECT a…"),
+    ];
+    check_all(hive, |sql| shown(redact_view(sql, ViewEngine::Hive)));
 }

@@ -1,0 +1,49 @@
+//! Finds the names by which a query picks rows. It reads words alone, and errs towards too many.
+
+use std::collections::BTreeSet;
+
+use crate::aliases::find_aliases;
+use crate::words::{Words, is_name, unquote};
+
+/// The names in any `WHERE`, `ON`, `USING` or `HAVING`, and those that they may stand for.
+pub fn filter_names(words: Words<'_>) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    // Those of `names` that are not the qualifier of another.
+    let mut columns = BTreeSet::new();
+    let mut is_in_filter = false;
+    // For each open bracket, whether it was opened within a filter.
+    let mut outer = Vec::new();
+    for (index, &word) in words.iter().enumerate() {
+        match word {
+            "where" | "on" | "using" | "having" => is_in_filter = true,
+            "select" | "join" | "group" | "order" => is_in_filter = outer.last() == Some(&true),
+            "(" | "[" => outer.push(is_in_filter),
+            ")" | "]" => is_in_filter = outer.pop().unwrap_or(is_in_filter),
+            _ if is_in_filter && is_name(word) => {
+                names.insert(unquote(word));
+                if words.get(index + 1) != Some(&".") {
+                    columns.insert(unquote(word));
+                }
+            }
+            _ => {}
+        }
+    }
+    // Athena pushes a filter down through an alias, and into every branch of a set operation.
+    let is_alias_used = || {
+        find_aliases(words)
+            .iter()
+            .any(|alias| columns.contains(&alias.name))
+    };
+    let has_set_operation = words
+        .iter()
+        .any(|&word| matches!(word, "union" | "intersect" | "except"));
+    if !names.is_empty() && (has_set_operation || is_alias_used()) {
+        names.extend(
+            words
+                .iter()
+                .filter(|word| is_name(word))
+                .map(|word| unquote(word)),
+        );
+    }
+    names
+}

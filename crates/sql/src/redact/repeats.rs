@@ -1,0 +1,146 @@
+//! Finds the aliases that give a literal away, as `eu_total` does in `sum(…'EU'…) AS eu_total`.
+
+use std::collections::HashSet;
+
+use athena_agent_model::DatabaseName;
+
+use crate::StatementKind::{CreateTableAsSelect, CreateView, Merge, Update};
+use crate::aliases::{Alias, find_aliases};
+use crate::head::Head;
+use crate::keywords::is_keyword;
+use crate::lexer::{Kind, Token};
+use crate::names::names_in_table_places;
+use crate::normalize::normalize;
+use crate::parse::with_tree;
+use crate::statement::Statement;
+use crate::tables::find_tables;
+use crate::trace::column_names;
+
+/// A single letter or digit matches by chance far more often than it gives anything away.
+const MIN_WORD_BYTES: usize = 2;
+/// The parts of a date, such as `01`, are too common to count on their own.
+const MIN_PARTIAL_DIGITS: usize = 3;
+/// Words of these lengths are also found in the middle of a longer word, as in `totalgermany`.
+const EMBEDDED_BYTES: std::ops::RangeInclusive<usize> = 4..=32;
+
+/// The definitions of aliases that share a word with one of `literals`.
+pub fn repeating_aliases<'t>(
+    statement: &Statement<'_>,
+    literals: impl Iterator<Item = &'t Token<'t>>,
+) -> Vec<Alias> {
+    let mut aliases = find_aliases(&statement.words);
+    aliases.retain(|alias| !is_keyword(&alias.name) && statement.code[alias.index].is_name());
+    if aliases.is_empty() {
+        return aliases;
+    }
+    let private: HashSet<_> = literals.flat_map(private_words).collect();
+    aliases.retain(|alias| {
+        repeats(
+            statement.source.original(&statement.code[alias.index]),
+            &private,
+        )
+    });
+    aliases
+}
+
+/// The words of a literal in lower case, and all of them joined: `new`, `york` and `newyork`.
+fn private_words(literal: &Token<'_>) -> Vec<String> {
+    let text = match literal.kind {
+        // Leaves out a prefix such as `U&`.
+        Kind::String => literal
+            .text
+            .trim_start_matches(|c: char| c.is_ascii_alphabetic()),
+        _ => literal.text,
+    };
+    let mut words: Vec<_> = split_words(text).map(str::to_lowercase).collect();
+    let whole = words.concat();
+    words.retain(|word| word.len() >= MIN_PARTIAL_DIGITS || word.contains(char::is_alphabetic));
+    words.push(whole);
+    words.retain(|word| word.len() >= MIN_WORD_BYTES && !is_keyword(word));
+    words
+}
+
+fn repeats(alias: &str, private: &HashSet<String>) -> bool {
+    let is_private = |text: &str| private.contains(&text.to_lowercase());
+    let whole = split_words(alias).collect::<String>().to_lowercase();
+    let has_embedded_word = |start| {
+        let mut parts = EMBEDDED_BYTES.filter_map(|length| whole.get(start..start + length));
+        parts.any(|part| private.contains(part))
+    };
+    private.contains(&whole)
+        || split_words(alias).any(is_private)
+        || split_words(alias)
+            .flat_map(split_at_changes)
+            .any(|part| is_private(&part))
+        || (0..whole.len()).any(has_embedded_word)
+}
+
+fn split_words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+}
+
+/// Splits `totalEU30` into `total`, `EU` and `30`.
+fn split_at_changes(word: &str) -> Vec<String> {
+    let characters: Vec<_> = word.chars().collect();
+    let parts = characters.chunk_by(|left, right| {
+        left.is_numeric() == right.is_numeric() && !(left.is_lowercase() && right.is_uppercase())
+    });
+    parts.map(String::from_iter).collect()
+}
+
+/// The names that a valid statement shows to be in the catalog, even where an alias shares one.
+///
+/// The catalog tells them anyway, and lineage needs them. `is_view` marks the query of a view.
+pub fn catalog_names(statement: &Statement<'_>, head: &Head<'_>, is_view: bool) -> HashSet<String> {
+    let mut names: HashSet<_> = head
+        .name_parts()
+        .chain(head.columns.iter().flatten())
+        .cloned()
+        .collect();
+    let default = DatabaseName::new("", "");
+    let parsed = head.body.and_then(|body| {
+        with_tree(&normalize(body.iter().copied()), |tree| {
+            Some((
+                find_tables(tree, &default)?.named,
+                column_names(tree, &default),
+            ))
+        })
+    });
+    let Some((tables, columns)) = parsed else {
+        let aliases = find_aliases(&statement.words).into_iter();
+        let ctes: HashSet<_> = aliases
+            .filter(|alias| alias.is_cte)
+            .map(|alias| alias.name)
+            .collect();
+        let parts = names_in_table_places(&statement.words, head)
+            .into_iter()
+            .flatten();
+        names.extend(parts.filter(|part| !ctes.contains(part)));
+        return names;
+    };
+    for table in &tables {
+        names.extend([table.catalog(), table.database(), table.table()].map(str::to_owned));
+    }
+    names.extend(columns.read);
+    if matches!(head.action, Merge | Update) {
+        names.extend(columns.written);
+    } else if is_view || creates_columns(head) {
+        // An alias such as "ann@example.com" is a value, even where it becomes a column.
+        let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        names.extend(columns.written.into_iter().filter(is_plain));
+    }
+    names
+}
+
+/// Whether the names of the query's results become the columns of a table or view that stays.
+fn creates_columns(head: &Head<'_>) -> bool {
+    // awswrangler runs an ordinary query by creating such a table, and drops it at once.
+    let is_temporary = head
+        .name_parts()
+        .any(|part| part.starts_with("temp_table_"));
+    matches!(head.action, CreateTableAsSelect | CreateView)
+        && head.runs()
+        && head.columns.is_none()
+        && !is_temporary
+}
