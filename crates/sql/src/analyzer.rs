@@ -216,7 +216,7 @@ fn is_same(old: &Option<Arc<[Column]>>, new: &Option<Arc<[Column]>>) -> bool {
     matches!((old, new), (Some(old), Some(new)) if Arc::ptr_eq(old, new)) || old == new
 }
 
-/// Notes which schemas an analysis rests on.
+/// Records the schemas that an analysis asks for, so that the cache can tell when it is stale.
 struct Recorder<'a> {
     schemas: &'a dyn Schemas,
     schemas_used: Mutex<SchemasUsed>,

@@ -121,11 +121,14 @@ fn check_form(statement: &Statement<'_>) -> Result<(), Refusal> {
     // Athena reads some SHOW and DESCRIBE forms with Trino's rules, so both must agree.
     let is_ambiguous =
         statement.quoting == Quoting::Hive && statement.tokens.iter().any(Token::has_escaped_quote);
-    let depth = (statement.words.iter()).try_fold(0_usize, |depth, &word| match word {
-        "(" | "[" => Some(depth + 1),
-        ")" | "]" => depth.checked_sub(1),
-        _ => Some(depth),
-    });
+    let depth = statement
+        .words
+        .iter()
+        .try_fold(0_usize, |depth, &word| match word {
+            "(" | "[" => Some(depth + 1),
+            ")" | "]" => depth.checked_sub(1),
+            _ => Some(depth),
+        });
     if statement.words.is_empty() {
         Err(Refusal::Empty)
     } else if statement.is_broken() || is_ambiguous || depth != Some(0) {
@@ -148,7 +151,9 @@ fn check_only_reads(head: &Head<'_>) -> Result<(), Refusal> {
     (0..body.len()).try_for_each(|start| check_phrase(&body[start..]))
 }
 
-/// Also refuses writes inside a query, which other dialects have and Trino may gain.
+/// Refuses words that start a function's declaration, a table function or a write within a query.
+///
+/// Trino has no such writes today, but other dialects do.
 fn check_phrase(words: Words<'_>) -> Result<(), Refusal> {
     let is_update = |rest| {
         matches!(

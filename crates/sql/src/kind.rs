@@ -162,7 +162,7 @@ impl StatementKind {
         matches!(self, ShowDatabases | ShowTables | ShowViews | ShowOther)
     }
 
-    /// Hive's where in doubt, since that hides more.
+    /// The rules that Athena lexes it by. Where that is unsure it is Hive's, which hide more.
     pub(crate) fn quoting(self) -> Quoting {
         match self {
             CreateView | AlterView | DropView | ShowCreateView | ShowStats => Quoting::Trino,
@@ -171,7 +171,7 @@ impl StatementKind {
         }
     }
 
-    /// Splits off the leading keywords. Every `CREATE TABLE` is still taken as one without a query.
+    /// Splits off the leading keywords. `CREATE TABLE … AS` is told apart later, by the head.
     pub(crate) fn split(words: Words<'_>) -> (Self, Words<'_>) {
         match words {
             ["select" | "with" | "values" | "table" | "(", ..]
@@ -182,22 +182,23 @@ impl StatementKind {
             ["update", rest @ ..] => (Update, rest),
             ["delete", "from", rest @ ..] => (Delete, rest),
             ["unload", rest @ ..] => (Unload, rest),
-            ["create", rest @ ..] => object(rest, [CreateTable, CreateView, CreateDatabase]),
-            ["alter", rest @ ..] => object(rest, [AlterTable, AlterView, AlterDatabase]),
-            ["drop", rest @ ..] => object(rest, [DropTable, DropView, DropDatabase]),
+            ["create", rest @ ..] => split_object(rest, [CreateTable, CreateView, CreateDatabase]),
+            ["alter", rest @ ..] => split_object(rest, [AlterTable, AlterView, AlterDatabase]),
+            ["drop", rest @ ..] => split_object(rest, [DropTable, DropView, DropDatabase]),
             ["msck", "repair", "table", rest @ ..] => (MsckRepair, rest),
             ["optimize", rest @ ..] => (Optimize, rest),
             ["vacuum", rest @ ..] => (Vacuum, rest),
             ["execute", rest @ ..] => (Execute, rest),
             ["deallocate", rest @ ..] => (Deallocate, rest),
-            ["describe" | "desc", rest @ ..] => described(rest),
-            ["show", rest @ ..] => shown(rest),
+            ["describe" | "desc", rest @ ..] => split_describe(rest),
+            ["show", rest @ ..] => split_show(rest),
             _ => (Unknown, words),
         }
     }
 }
 
-fn object(
+/// Reads what follows `CREATE`, `ALTER` or `DROP`, and picks one of the three kinds.
+fn split_object(
     mut words: Words<'_>,
     [table, view, database]: [StatementKind; 3],
 ) -> (StatementKind, Words<'_>) {
@@ -219,7 +220,7 @@ fn object(
     }
 }
 
-fn described(words: Words<'_>) -> (StatementKind, Words<'_>) {
+fn split_describe(words: Words<'_>) -> (StatementKind, Words<'_>) {
     match words {
         [] | [_] | [_, ".", ..] => (DescribeTable, words),
         ["database" | "schema", "extended", rest @ ..] | ["database" | "schema", rest @ ..] => {
@@ -231,10 +232,12 @@ fn described(words: Words<'_>) -> (StatementKind, Words<'_>) {
     }
 }
 
-fn shown(words: Words<'_>) -> (StatementKind, Words<'_>) {
+fn split_show(words: Words<'_>) -> (StatementKind, Words<'_>) {
     match words {
         ["columns", "from" | "in", rest @ ..] => (ShowColumns, rest),
-        ["create", rest @ ..] => object(rest, [ShowCreateTable, ShowCreateView, DescribeDatabase]),
+        ["create", rest @ ..] => {
+            split_object(rest, [ShowCreateTable, ShowCreateView, DescribeDatabase])
+        }
         ["databases" | "schemas", rest @ ..] => (ShowDatabases, rest),
         ["functions", rest @ ..] => (ShowFunctions, rest),
         ["partitions", "from" | "in", rest @ ..] | ["partitions", rest @ ..] => {

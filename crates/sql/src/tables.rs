@@ -1,4 +1,4 @@
-//! Finds the tables in a syntax tree. It visits every node, so none can hide in a rare clause.
+//! Finds the tables in a syntax tree. It visits every node, so no clause is missed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -9,6 +9,7 @@ use sqlparser::ast::{Query, Select, Statement, TableFactor, Visit, Visitor};
 use crate::parse::name_parts;
 use crate::words::table_name;
 
+/// The tables of one statement.
 pub struct Tables {
     /// Leaves out the target of a write, and what only an unused CTE reads.
     pub read: BTreeSet<TableName>,
@@ -53,7 +54,7 @@ struct Cte {
     name: String,
     part: usize,
     outer_part: usize,
-    sees_itself: bool,
+    is_recursive: bool,
 }
 
 struct Finder<'a> {
@@ -62,7 +63,7 @@ struct Finder<'a> {
     has_statement: bool,
     parts: Vec<Part>,
     current: usize,
-    /// By the address of its query, which is all that a visitor is shown.
+    /// Keyed by the address of the CTE's query, because a visitor is not shown the CTE itself.
     ctes: HashMap<*const Query, Cte>,
     /// The parts that each name stands for, innermost last.
     visible: HashMap<String, Vec<usize>>,
@@ -87,7 +88,7 @@ impl Visitor for Finder<'_> {
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
         if let Some(cte) = self.ctes.get(&std::ptr::from_ref(query)) {
             self.current = cte.part;
-            if cte.sees_itself {
+            if cte.is_recursive {
                 self.visible
                     .entry(cte.name.clone())
                     .or_default()
@@ -102,7 +103,7 @@ impl Visitor for Finder<'_> {
                 name: cte.alias.name.value.clone(),
                 part: self.parts.len(),
                 outer_part: self.current,
-                sees_itself: with.recursive,
+                is_recursive: with.recursive,
             };
             self.ctes.insert(&raw const *cte.query, declared);
             self.parts.push(Part::default());
@@ -118,7 +119,7 @@ impl Visitor for Finder<'_> {
         }
         if let Some(cte) = self.ctes.remove(&std::ptr::from_ref(query)) {
             self.current = cte.outer_part;
-            if !cte.sees_itself {
+            if !cte.is_recursive {
                 self.visible.entry(cte.name).or_default().push(cte.part);
             }
         }

@@ -4,7 +4,7 @@
 //! never run.
 
 use super::MAX_LEVELS;
-use super::tokens::is_keyword;
+use super::tokens::is_keyword_here;
 use crate::words::{Words, ends_value, is_name, may_hold_query, split_before, split_group};
 
 /// What the innermost bracket holds.
@@ -13,10 +13,10 @@ enum Context {
     Plain,
     Cast,
     Extract,
-    /// A call whose arguments are parted by words: `substring(a FROM b FOR c)`.
-    Worded,
+    /// A call whose arguments are separated by keywords: `substring(a FROM b FOR c)`.
+    KeywordArguments,
     /// A call with options: `json_query(a, b WITH WRAPPER)`.
-    Optioned,
+    CallWithOptions,
     Normalize,
     RowPattern,
     /// `VALUES a, b`, whose rows have one column and no brackets.
@@ -43,9 +43,9 @@ pub fn simplify(mut words: Words<'_>) -> Option<Vec<&str>> {
                 context = Context::BareValues;
                 Some((&["select"][..], after))
             }
-            _ => in_context(context, previous, words)
-                .or_else(|| clause(previous, words))
-                .or_else(|| literal(previous, words)),
+            _ => rewrite_in_context(context, previous, words)
+                .or_else(|| rewrite_clause(previous, words))
+                .or_else(|| rewrite_literal(previous, words)),
         };
         if let Some((written, rest)) = step {
             // A step may replace its first two words, as in `BOTH FROM`, but not skip a query.
@@ -90,9 +90,9 @@ fn field_names(target: Words<'_>) -> impl Iterator<Item = &str> {
 fn context_after(function: &str) -> Context {
     match function {
         "cast" | "try_cast" => Context::Cast,
-        "overlay" | "position" | "substr" | "substring" | "trim" => Context::Worded,
+        "overlay" | "position" | "substr" | "substring" | "trim" => Context::KeywordArguments,
         "json_array" | "json_exists" | "json_object" | "json_query" | "json_value" | "listagg" => {
-            Context::Optioned
+            Context::CallWithOptions
         }
         "extract" => Context::Extract,
         "normalize" => Context::Normalize,
@@ -101,30 +101,33 @@ fn context_after(function: &str) -> Context {
     }
 }
 
-fn in_context<'a>(context: Context, previous: &str, words: Words<'a>) -> Option<Step<'a>> {
+/// Rewrites the syntax that only the innermost bracket allows.
+fn rewrite_in_context<'a>(context: Context, previous: &str, words: Words<'a>) -> Option<Step<'a>> {
     let until = |end: &str| split_before(&words[1..], |word| word == end).1;
     Some(match (context, words) {
         (Context::Cast, ["as", ..]) | (Context::Normalize, [",", ..]) => (&[], until(")")),
         (Context::Extract, [_, "from", rest @ ..]) if previous == "(" => (&[], rest),
         (Context::BareValues, [",", rest @ ..]) => (&["+"], rest),
         // A column of that name.
-        (Context::Worded, ["both" | "leading" | "trailing", "," | ")" | ".", ..]) => return None,
+        (Context::KeywordArguments, ["both" | "leading" | "trailing", "," | ")" | ".", ..]) => {
+            return None;
+        }
         (
-            Context::Worded,
+            Context::KeywordArguments,
             ["both" | "leading" | "trailing", "from", rest @ ..]
             | ["both" | "leading" | "trailing", rest @ ..],
         ) => (&[], rest),
-        (Context::Worded, ["from" | "for" | "in" | "placing", rest @ ..])
+        (Context::KeywordArguments, ["from" | "for" | "in" | "placing", rest @ ..])
             if ends_value(previous) =>
         {
             (&[","], rest)
         }
-        (Context::Optioned, ["key", next, ..])
+        (Context::CallWithOptions, ["key", next, ..])
             if !ends_value(previous) && (*next == "?" || is_name(next)) && *next != "value" =>
         {
             (&[], &words[1..])
         }
-        (Context::Optioned, _) if ends_value(previous) => match words {
+        (Context::CallWithOptions, _) if ends_value(previous) => match words {
             ["format", "json", "encoding", _, rest @ ..]
             | ["format", "json", rest @ ..]
             | ["as", _, rest @ ..] => (&[], rest),
@@ -154,7 +157,8 @@ fn in_context<'a>(context: Context, previous: &str, words: Words<'a>) -> Option<
     })
 }
 
-fn clause<'a>(previous: &str, words: Words<'a>) -> Option<Step<'a>> {
+/// Drops a clause that reads no column, or rewrites one that the parser does not know.
+fn rewrite_clause<'a>(previous: &str, words: Words<'a>) -> Option<Step<'a>> {
     Some(match words {
         ["limit", "?" | "all", rest @ ..]
         | ["offset", "?", "row" | "rows", rest @ ..]
@@ -212,7 +216,7 @@ fn after_declarations(mut words: Words<'_>) -> Option<Words<'_>> {
 }
 
 /// Whatever reads no column becomes `?`.
-fn literal<'a>(previous: &str, words: Words<'a>) -> Option<Step<'a>> {
+fn rewrite_literal<'a>(previous: &str, words: Words<'a>) -> Option<Step<'a>> {
     let rest = match words {
         // Without a unit, this adds to a column that is called `interval`.
         ["interval", "-" | "+", "?", after @ ..]
@@ -228,7 +232,7 @@ fn literal<'a>(previous: &str, words: Words<'a>) -> Option<Step<'a>> {
         [name, "(", ..] if is_niladic(name) => return None,
         [name, rest @ ..] if is_niladic(name) => rest,
         ["double", "precision", "?", rest @ ..] => rest,
-        [kind, "?", rest @ ..] if is_name(kind) && !is_keyword(previous, words) => rest,
+        [kind, "?", rest @ ..] if is_name(kind) && !is_keyword_here(previous, words) => rest,
         _ => return None,
     };
     Some((&["?"], rest))
@@ -241,6 +245,7 @@ fn is_time_unit(word: &str) -> bool {
     )
 }
 
+/// Whether it is a function that is called without brackets.
 fn is_niladic(word: &str) -> bool {
     matches!(
         word.strip_prefix("current_"),

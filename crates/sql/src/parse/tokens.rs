@@ -15,7 +15,7 @@ pub fn tokens(words: Words<'_>) -> Option<Vec<TokenWithSpan>> {
     for (index, &word) in words.iter().enumerate() {
         tokens.push(TokenWithSpan::wrap(if !is_wordlike(word) {
             symbol(word)?
-        } else if is_keyword(previous, &words[index..]) {
+        } else if is_keyword_here(previous, &words[index..]) {
             Token::make_word(word, None)
         } else {
             Token::Word(Word {
@@ -31,7 +31,7 @@ pub fn tokens(words: Words<'_>) -> Option<Vec<TokenWithSpan>> {
 
 /// Whether the first of `words` is a keyword where it stands.
 #[rustfmt::skip]
-pub fn is_keyword(previous: &str, words: Words<'_>) -> bool {
+pub fn is_keyword_here(previous: &str, words: Words<'_>) -> bool {
     match words {
         _ if previous == "." => false,
         [] | [_, ".", ..] => false,

@@ -1,7 +1,7 @@
 //! Takes literals and comments out of any text, whether or not it is valid SQL.
 //!
 //! In a statement that ran, every name is known to be one, so only literals and the aliases that
-//! repeat them go. In any other text a word may be a value, so it stays only for a reason.
+//! repeat them go. In other text any word may be a value, so only words known to be safe stay.
 
 mod known_names;
 mod numbers;
@@ -144,6 +144,10 @@ impl<'a> Redactor<'a> {
 
     /// Hides each alias that repeats a literal, wherever it is used.
     fn hide_repeating_aliases(&mut self, is_view: bool) {
+        // DDL without a query has no aliases. The names that it declares are real columns.
+        if self.head.is_understood && self.head.body.is_none() {
+            return;
+        }
         let aliases = self.repeating_aliases();
         if aliases.is_empty() {
             return;

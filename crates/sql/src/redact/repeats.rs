@@ -1,6 +1,6 @@
 //! Finds the aliases that give a literal away, as `eu_total` does in `sum(…'EU'…) AS eu_total`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use athena_agent_model::DatabaseName;
 
@@ -34,11 +34,13 @@ pub fn repeating_aliases<'t>(
         return aliases;
     }
     let private: HashSet<_> = literals.flat_map(private_words).collect();
+    let lengths = private.iter().map(String::len);
+    let embedded_lengths = lengths
+        .filter(|length| EMBEDDED_BYTES.contains(length))
+        .collect();
     aliases.retain(|alias| {
-        repeats(
-            statement.source.original(&statement.code[alias.index]),
-            &private,
-        )
+        let written = statement.source.original(&statement.code[alias.index]);
+        repeats(written, &private, &embedded_lengths)
     });
     aliases
 }
@@ -60,11 +62,13 @@ fn private_words(literal: &Token<'_>) -> Vec<String> {
     words
 }
 
-fn repeats(alias: &str, private: &HashSet<String>) -> bool {
+fn repeats(alias: &str, private: &HashSet<String>, embedded_lengths: &BTreeSet<usize>) -> bool {
     let is_private = |text: &str| private.contains(&text.to_lowercase());
     let whole = split_words(alias).collect::<String>().to_lowercase();
     let has_embedded_word = |start| {
-        let mut parts = EMBEDDED_BYTES.filter_map(|length| whole.get(start..start + length));
+        let mut parts = embedded_lengths
+            .iter()
+            .filter_map(|length| whole.get(start..start + length));
         parts.any(|part| private.contains(part))
     };
     private.contains(&whole)

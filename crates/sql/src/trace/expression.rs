@@ -48,11 +48,11 @@ impl Tracer<'_> {
                 let mut items = self.values(&array.elem, scope)?.into_iter();
                 let first = items.next().unwrap_or_default();
                 Ok(array_of(
-                    items.try_fold(first, |all, item| self.either(&all, &item))?,
+                    items.try_fold(first, |all, item| self.one_of(&all, &item))?,
                 ))
             }
             Expr::Lambda(lambda) => {
-                // What a parameter stands for is another argument of the same call.
+                // A parameter needs no sources: they come from the other arguments of the call.
                 let parameters = lambda
                     .params
                     .iter()
@@ -63,7 +63,7 @@ impl Tracer<'_> {
         }
     }
 
-    /// Loops over operands, since `a + b + …` is as deep as it is long.
+    /// Loops instead of recursing, as the tree of a long `a + b + …` would overflow the stack.
     fn operation(&mut self, expr: &Expr, scope: &Scope<'_>) -> Traced<Value> {
         let mut operands = Vec::new();
         let mut pending = vec![expr];
@@ -119,13 +119,13 @@ impl Tracer<'_> {
                 _ => operands.push(self.value(next, scope)?),
             }
         }
-        self.mix(&operands)
+        self.computed_from(&operands)
     }
 
     fn subquery(&mut self, query: &Query, scope: &Scope<'_>) -> Traced<Value> {
         let fields = self.query(query, scope)?;
         match &fields[..] {
-            _ if fields.iter().any(Field::is_rest) => Ok(Value::lost()),
+            _ if fields.iter().any(Field::is_unknown) => Ok(Value::lost()),
             [only] => Ok(only.value.clone()),
             _ => self.row(fields.into_iter().map(|field| field.value).collect()),
         }
@@ -165,7 +165,7 @@ impl Tracer<'_> {
         if index.sources.is_empty() {
             return Ok(container.element());
         }
-        self.mix([container, index])
+        self.computed_from([container, index])
     }
 
     pub(super) fn arguments(
@@ -183,7 +183,7 @@ impl Tracer<'_> {
         let mut arguments = self.arguments(function, scope)?;
         if let Some(window) = &function.over {
             arguments.extend(self.window_keys(window, scope)?);
-            return self.mix(&arguments);
+            return self.computed_from(&arguments);
         }
         match (&name_parts(&function.name)[..], &arguments[..]) {
             (["row"], _) => self.row(arguments),
@@ -192,24 +192,24 @@ impl Tracer<'_> {
                 ["filter" | "array_sort" | "array_distinct" | "slice" | "reverse" | "shuffle"],
                 [array, rest @ ..],
             ) if rest.iter().all(|other| other.sources.is_empty()) => Ok(array.clone()),
-            (["split" | "regexp_split" | "regexp_extract_all" | "sequence"], _) => {
-                Ok(array_of(self.mix(&arguments)?.with_shape(Shape::Scalar)))
-            }
-            (["multimap_agg"], _) => Ok(self.mix(&arguments)?.assembled()),
+            (["split" | "regexp_split" | "regexp_extract_all" | "sequence"], _) => Ok(array_of(
+                self.computed_from(&arguments)?.with_shape(Shape::Scalar),
+            )),
+            (["multimap_agg"], _) => Ok(self.computed_from(&arguments)?.assembled()),
             (["array_agg"], [element]) => Ok(array_of(element.clone())),
             (["element_at"], [container, index]) => self.element_at(container, index),
             (["zip"], arrays) => Ok(array_of(
                 self.row(arrays.iter().map(Value::element).collect())?,
             )),
             (["map_agg"], [key, value]) => Ok(self
-                .mix(&arguments)?
+                .computed_from(&arguments)?
                 .assembled()
                 .with_shape(Shape::Map(key.clone(), value.clone()))),
             (["map"], [keys, values]) => Ok(self
-                .mix(&arguments)?
+                .computed_from(&arguments)?
                 .assembled()
                 .with_shape(Shape::Map(keys.element(), values.element()))),
-            _ => self.mix(&arguments),
+            _ => self.computed_from(&arguments),
         }
     }
 

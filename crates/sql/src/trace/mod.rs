@@ -26,7 +26,7 @@ use value::Value;
 const MAX_STEPS: usize = 100_000_000;
 const STEPS_PER_VALUE: usize = 100;
 const STEPS_PER_FLOW: usize = 500;
-/// Only recursion traces the same text twice, and nested recursion would do so without end.
+/// Each round of a recursive CTE costs this much, as nested ones take exponentially many rounds.
 const STEPS_PER_RECURSION: usize = MAX_STEPS / 100;
 
 /// The table or view that a statement fills.
@@ -109,9 +109,9 @@ struct Tracer<'a> {
     default: &'a DatabaseName,
     schemas: &'a dyn Schemas,
     steps_left: usize,
-    tables: Numbered<TableName>,
-    /// A place in `tables`, and the name of a column.
-    sources: Numbered<(usize, String)>,
+    tables: Interner<TableName>,
+    /// An index into `tables`, and the name of a column.
+    sources: Interner<(usize, String)>,
     /// The CTEs in scope, innermost last.
     ctes: Vec<(String, Vec<Field>)>,
     /// The names that were looked for in a table whose columns are unknown.
@@ -124,8 +124,8 @@ impl<'a> Tracer<'a> {
             default,
             schemas,
             steps_left: MAX_STEPS,
-            tables: Numbered::new(),
-            sources: Numbered::new(),
+            tables: Interner::new(),
+            sources: Interner::new(),
             ctes: Vec::new(),
             unresolved: HashSet::new(),
         }
@@ -140,7 +140,7 @@ impl<'a> Tracer<'a> {
         self.spend(count.saturating_mul(STEPS_PER_VALUE))
     }
 
-    /// A table that the catalog lists without columns has unknown ones.
+    /// `None` also for a table that the catalog lists without columns.
     fn columns(&self, table: &TableName) -> Option<Arc<[Column]>> {
         self.schemas
             .columns(table)
@@ -150,7 +150,7 @@ impl<'a> Tracer<'a> {
     fn source(&mut self, table: usize, column: &str) -> Traced<Value> {
         self.spend(STEPS_PER_VALUE + column.len())?;
         Ok(Value::from_source(
-            self.sources.number((table, column.to_owned())),
+            self.sources.intern((table, column.to_owned())),
         ))
     }
 
@@ -193,22 +193,22 @@ fn real_name(field: &Field) -> Option<&str> {
     field.known_name().filter(|name| !is_placeholder(name))
 }
 
-/// A list that holds each item once.
-struct Numbered<T> {
+/// Gives each distinct item an index.
+struct Interner<T> {
     items: Vec<T>,
-    places: HashMap<T, usize>,
+    indexes: HashMap<T, usize>,
 }
 
-impl<T: Clone + Eq + Hash> Numbered<T> {
+impl<T: Clone + Eq + Hash> Interner<T> {
     fn new() -> Self {
         Self {
             items: Vec::new(),
-            places: HashMap::new(),
+            indexes: HashMap::new(),
         }
     }
 
-    fn number(&mut self, item: T) -> usize {
-        *self.places.entry(item).or_insert_with_key(|item| {
+    fn intern(&mut self, item: T) -> usize {
+        *self.indexes.entry(item).or_insert_with_key(|item| {
             self.items.push(item.clone());
             self.items.len() - 1
         })

@@ -17,20 +17,20 @@ impl Tracer<'_> {
         let visible = self.ctes.len();
         if let Some(with) = &query.with {
             for cte in &with.cte_tables {
-                self.declare(cte, with.recursive, outer)?;
+                self.declare_cte(cte, with.recursive, outer)?;
             }
         }
-        let fields = self.set(&query.body, outer);
+        let fields = self.set_operation(&query.body, outer);
         self.ctes.truncate(visible);
         fields
     }
 
     /// A recursive CTE starts as its first branch, and is traced again until it gains no sources.
-    fn declare(&mut self, cte: &Cte, is_recursive: bool, outer: &Scope<'_>) -> Traced<()> {
+    fn declare_cte(&mut self, cte: &Cte, is_recursive: bool, outer: &Scope<'_>) -> Traced<()> {
         let name = &cte.alias.name.value;
         let anchor = anchor(&cte.query).filter(|_| is_recursive);
         let first = match anchor {
-            Some(anchor) => self.set(anchor, outer)?,
+            Some(anchor) => self.set_operation(anchor, outer)?,
             None => self.query(&cte.query, outer)?,
         };
         let mut fields = self.alias(first, Some(&cte.alias))?;
@@ -54,8 +54,8 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    /// Loops over branches, since a chain of unions is as deep as it is long.
-    fn set(&mut self, mut first: &SetExpr, outer: &Scope<'_>) -> Traced<Vec<Field>> {
+    /// Loops instead of recursing, as the tree of a long chain of unions would overflow the stack.
+    fn set_operation(&mut self, mut first: &SetExpr, outer: &Scope<'_>) -> Traced<Vec<Field>> {
         let mut others = Vec::new();
         while let SetExpr::SetOperation {
             left, op, right, ..
@@ -73,19 +73,20 @@ impl Tracer<'_> {
             _ => return Err(Untraceable),
         };
         for other in others {
-            let other = self.set(other, outer)?;
-            self.unite(&mut fields, &other)?;
+            let other = self.set_operation(other, outer)?;
+            self.merge_branch(&mut fields, &other)?;
         }
         Ok(fields)
     }
 
-    fn unite(&mut self, fields: &mut [Field], other: &[Field]) -> Traced<()> {
-        let values = if fields.iter().any(Field::is_rest) {
+    /// Adds the sources of another branch of a set operation, or of another row, by position.
+    fn merge_branch(&mut self, fields: &mut [Field], other: &[Field]) -> Traced<()> {
+        let values = if fields.iter().any(Field::is_unknown) {
             // Only columns before the unknown ones have a sure place on both sides.
             let pairs = fields
                 .iter()
                 .zip(other)
-                .take_while(|(a, b)| !a.is_rest() && !b.is_rest());
+                .take_while(|(a, b)| !a.is_unknown() && !b.is_unknown());
             let mut values: Vec<_> = pairs.map(|(_, b)| b.value.clone()).collect();
             values.resize(fields.len(), Value::lost());
             values
@@ -93,7 +94,7 @@ impl Tracer<'_> {
             by_position(other, fields.len())
         };
         for (field, value) in fields.iter_mut().zip(&values) {
-            field.value = self.either(&field.value, value)?;
+            field.value = self.one_of(&field.value, value)?;
         }
         Ok(())
     }
@@ -108,7 +109,7 @@ impl Tracer<'_> {
             if fields.is_empty() {
                 fields = row;
             } else {
-                self.unite(&mut fields, &row)?;
+                self.merge_branch(&mut fields, &row)?;
             }
         }
         Ok(fields)

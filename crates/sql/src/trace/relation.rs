@@ -50,7 +50,7 @@ impl Tracer<'_> {
         for key in keys.iter().flat_map(name_parts) {
             let left = self.resolve(&[key], &Scope::of(&sides[0]))?;
             let right = self.resolve(&[key], &Scope::of(&sides[1]))?;
-            fields.push(Field::named(key, self.either(&left, &right)?));
+            fields.push(Field::named(key, self.one_of(&left, &right)?));
             for field in sides.iter_mut().flatten() {
                 field.is_replaced |= field.is_called(key);
             }
@@ -91,7 +91,9 @@ impl Tracer<'_> {
                 let count = alias.as_ref().map_or(0, |alias| alias.columns.len());
                 (self.unnest(&arguments, *with_ordinality, count)?, alias)
             }
-            TableFactor::MatchRecognize { alias, .. } => (self.matches(factor, outer)?, alias),
+            TableFactor::MatchRecognize { alias, .. } => {
+                (self.match_recognize(factor, outer)?, alias)
+            }
             _ => return Err(Untraceable),
         };
         self.alias(fields, alias.as_ref())
@@ -129,11 +131,11 @@ impl Tracer<'_> {
         }
         let name = table_name(parts, self.default).ok_or(Untraceable)?;
         let written = parts.last().ok_or(Untraceable)?;
-        let table = self.tables.number(name.clone());
+        let table = self.tables.intern(name.clone());
         let mut fields = Vec::new();
         if *written != name.table() {
             // The columns of `orders$files` are not those of `orders`.
-            fields.push(Field::new(Name::Rest(None), Value::lost()));
+            fields.push(Field::new(Name::Unknown(None), Value::lost()));
         } else if let Some(columns) = self.columns(&name) {
             for column in columns.iter() {
                 let source = self.source(table, &column.name)?;
@@ -143,14 +145,14 @@ impl Tracer<'_> {
                 ));
             }
         } else {
-            fields.push(Field::new(Name::Rest(Some(table)), Value::default()));
+            fields.push(Field::new(Name::Unknown(Some(table)), Value::default()));
         }
         qualify(&mut fields, &[name.catalog(), name.database(), written]);
         Ok(fields)
     }
 
     /// `MATCH_RECOGNIZE` gives its keys, its measures and, with all rows, the other columns.
-    fn matches(&mut self, factor: &TableFactor, outer: &Scope<'_>) -> Traced<Vec<Field>> {
+    fn match_recognize(&mut self, factor: &TableFactor, outer: &Scope<'_>) -> Traced<Vec<Field>> {
         let TableFactor::MatchRecognize {
             table,
             partition_by,

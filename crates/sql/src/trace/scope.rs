@@ -22,9 +22,11 @@ pub struct Field {
 pub enum Name {
     Known(Rc<str>),
     Anonymous,
-    /// Stands for any number of columns with unknown names. Each comes from the field's value, and
-    /// from its namesake in the table, if one is given by its place in the tracer's list.
-    Rest(Option<usize>),
+    /// Any number of columns whose names are unknown, as in a table without a schema.
+    ///
+    /// Each has the sources of the field's value. If the index of a table is given, each also comes
+    /// from that table's column of the same name.
+    Unknown(Option<usize>),
 }
 
 impl Field {
@@ -59,8 +61,8 @@ impl Field {
         self.known_name() == Some(name)
     }
 
-    pub fn is_rest(&self) -> bool {
-        matches!(self.name, Name::Rest(_))
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.name, Name::Unknown(_))
     }
 
     pub fn is_in(&self, qualifier: &[&str]) -> bool {
@@ -72,12 +74,12 @@ impl Field {
     }
 }
 
-/// The values of `fields` as `count` columns. Those whose place is uncertain are lost.
+/// The values of `fields` as `count` columns. Those whose position is uncertain are lost.
 pub fn by_position(fields: &[Field], count: usize) -> Vec<Value> {
     let mut values = vec![Value::lost(); count];
-    let is_open = fields.iter().any(Field::is_rest);
+    let is_open = fields.iter().any(Field::is_unknown);
     if fields.len() == count || (is_open && fields.len() < count) {
-        let is_fixed = |(_, field): &(&mut Value, &Field)| !field.is_rest();
+        let is_fixed = |(_, field): &(&mut Value, &Field)| !field.is_unknown();
         let copy = |(value, field): (&mut Value, &Field)| *value = field.value.clone();
         values
             .iter_mut()
@@ -136,7 +138,7 @@ impl Tracer<'_> {
         {
             path = rest;
         }
-        // A table of unknown columns has the name only if nothing else can have it.
+        // A table with unknown columns is taken as the source only if it is the sole candidate.
         let mut possible = Vec::new();
         for level in scope.levels() {
             for length in (0..path.len().min(4)).rev() {
@@ -144,14 +146,14 @@ impl Tracer<'_> {
                 let (qualifier, rest) = path.split_at(length);
                 let is_qualified = length > 0;
                 let visible = || {
-                    (level.fields.iter()).filter(|field| {
+                    level.fields.iter().filter(|field| {
                         field.is_in(qualifier) && (is_qualified || !field.is_replaced)
                     })
                 };
                 let mut found: Vec<_> =
                     visible().filter(|field| field.is_called(rest[0])).collect();
                 if found.is_empty() {
-                    found.extend(visible().filter(|field| field.is_rest()));
+                    found.extend(visible().filter(|field| field.is_unknown()));
                     if !is_qualified {
                         possible.append(&mut found);
                     }
@@ -159,16 +161,16 @@ impl Tracer<'_> {
                     found.append(&mut possible);
                 }
                 if !found.is_empty() {
-                    return self.only(&found, rest);
+                    return self.sole_candidate(&found, rest);
                 }
             }
         }
-        self.only(&possible, path)
+        self.sole_candidate(&possible, path)
     }
 
     /// The value of `column[.field…]`, if there is just one candidate for the column.
-    fn only(&mut self, candidates: &[&Field], path: &[&str]) -> Traced<Value> {
-        if candidates.iter().any(|field| field.is_rest()) {
+    fn sole_candidate(&mut self, candidates: &[&Field], path: &[&str]) -> Traced<Value> {
+        if candidates.iter().any(|field| field.is_unknown()) {
             self.unresolved
                 .extend(path.iter().map(|&name| name.to_owned()));
         }
@@ -177,10 +179,10 @@ impl Tracer<'_> {
         let value = match candidates {
             [] if is_file_property => Value::default(),
             [field] => match (&field.name, path.first()) {
-                (Name::Rest(_), _) if is_file_property => Value::default(),
-                (Name::Rest(Some(table)), Some(name)) => {
+                (Name::Unknown(_), _) if is_file_property => Value::default(),
+                (Name::Unknown(Some(table)), Some(name)) => {
                     let column = self.source(*table, name)?;
-                    self.mix([&field.value, &column])?
+                    self.computed_from([&field.value, &column])?
                 }
                 _ => field.value.clone(),
             },

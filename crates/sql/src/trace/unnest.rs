@@ -11,7 +11,7 @@ use super::{Traced, Tracer, Untraceable};
 use crate::parse::name_parts;
 
 impl Tracer<'_> {
-    /// `count` is how many columns the alias names, or 0. It settles what the types leave open.
+    /// `count` is how many columns the alias names, or 0. It decides where types are unknown.
     pub(super) fn unnest(
         &mut self,
         arguments: &[Value],
@@ -61,10 +61,13 @@ impl Tracer<'_> {
                 fields
             }
             ["json_tuple"] => fill(
-                vec![Field::new(Name::Rest(None), self.mix(&arguments)?)],
+                vec![Field::new(
+                    Name::Unknown(None),
+                    self.computed_from(&arguments)?,
+                )],
                 count,
             ),
-            _ => vec![Field::new(Name::Rest(None), Value::lost())],
+            _ => vec![Field::new(Name::Unknown(None), Value::lost())],
         };
         if count > 0 {
             let columns = view
@@ -86,7 +89,7 @@ pub fn row_fields(row: &Value) -> Vec<Field> {
             .iter()
             .map(|(name, value)| Field::named(name, value.clone()))
             .collect(),
-        _ => vec![Field::new(Name::Rest(None), row.shapeless())],
+        _ => vec![Field::new(Name::Unknown(None), row.without_shape())],
     }
 }
 
@@ -99,21 +102,21 @@ fn spread(argument: &Value, opens_rows: bool) -> Vec<Field> {
             Some(Shape::Row(_)) | None if opens_rows => row_fields(element),
             _ => vec![column(element)],
         },
-        _ => row_fields(&argument.shapeless()),
+        _ => row_fields(&argument.without_shape()),
     }
 }
 
 /// Gives the arguments of unknown type their columns, if there is only one way to reach `count`.
 fn fill(fields: Vec<Field>, count: usize) -> Vec<Field> {
-    let unknown = fields.iter().filter(|field| field.is_rest()).count();
+    let unknown = fields.iter().filter(|field| field.is_unknown()).count();
     let spare = match count.checked_sub(fields.len()) {
         Some(spare) if spare == 0 || unknown == 1 => spare,
         _ => return fields,
     };
     let columns = |field: Field| {
-        let width = if field.is_rest() { 1 + spare } else { 1 };
+        let width = if field.is_unknown() { 1 + spare } else { 1 };
         let value = if width > 1 {
-            field.value.some_part()
+            field.value.unknown_part()
         } else {
             field.value
         };

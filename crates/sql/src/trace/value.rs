@@ -6,12 +6,13 @@ use athena_agent_model::DataType;
 
 use super::{Traced, Tracer};
 
-/// A column of a real table, as a place in the tracer's list of them.
+/// A column of a real table, as an index into the tracer's `sources`.
 pub type Source = usize;
 
-/// Stands among the sources of a value for those that could not be found.
+/// Marks a value that has further sources, which could not be found.
 pub const LOST: Source = usize::MAX;
 
+/// The columns that a value comes from, and as much of its type as is known.
 #[derive(Clone, Default)]
 pub struct Value {
     /// Sorted, each once. They include those of its parts.
@@ -50,7 +51,7 @@ impl Value {
         }
     }
 
-    pub fn shapeless(&self) -> Self {
+    pub fn without_shape(&self) -> Self {
         Self {
             shape: None,
             ..self.clone()
@@ -66,12 +67,13 @@ impl Value {
         }
     }
 
-    /// A part whose place is unknown. It has the sources of the whole, unless the parts differ.
-    pub fn some_part(&self) -> Self {
+    /// Some field or element, when it is not known which. It has the sources of the whole value,
+    /// unless the parts have sources of their own.
+    pub fn unknown_part(&self) -> Self {
         if self.is_assembled {
             Self::lost()
         } else {
-            self.shapeless()
+            self.without_shape()
         }
     }
 
@@ -88,7 +90,7 @@ impl Value {
             Some(Shape::Array(element)) if !names.is_empty() => {
                 self.with_shape(Shape::Array(element.with_field_names(names)))
             }
-            _ => self.shapeless(),
+            _ => self.without_shape(),
         }
     }
 
@@ -97,14 +99,14 @@ impl Value {
             Some(Shape::Row(fields)) => fields.iter().find(|(field, _)| **field == *name),
             _ => None,
         };
-        field.map_or_else(|| self.some_part(), |(_, value)| value.clone())
+        field.map_or_else(|| self.unknown_part(), |(_, value)| value.clone())
     }
 
     /// An element of an array or a value of a map.
     pub fn element(&self) -> Self {
         match self.shape.as_deref() {
             Some(Shape::Array(element) | Shape::Map(_, element)) => element.clone(),
-            _ => self.shapeless(),
+            _ => self.without_shape(),
         }
     }
 }
@@ -120,7 +122,8 @@ impl Tracer<'_> {
                 Shape::Map(self.typed(column, key)?, self.typed(column, value)?)
             }
             DataType::Row(fields) => Shape::Row(
-                (fields.iter())
+                fields
+                    .iter()
                     .map(|field| {
                         Ok((
                             field.name.to_lowercase().into(),
@@ -134,8 +137,12 @@ impl Tracer<'_> {
     }
 
     /// A value of unknown type that is computed from `values`.
-    pub(super) fn mix<'v>(&mut self, values: impl IntoIterator<Item = &'v Value>) -> Traced<Value> {
-        let (mut sources, mut is_assembled) = (Vec::new(), false);
+    pub(super) fn computed_from<'v>(
+        &mut self,
+        values: impl IntoIterator<Item = &'v Value>,
+    ) -> Traced<Value> {
+        let mut sources = Vec::new();
+        let mut is_assembled = false;
         for value in values {
             is_assembled |= value.is_assembled;
             self.spend(1 + value.sources.len() * size_of::<Source>())?;
@@ -151,29 +158,30 @@ impl Tracer<'_> {
     }
 
     /// A value that is one or the other, and so keeps the shape that they share.
-    pub(super) fn either(&mut self, a: &Value, b: &Value) -> Traced<Value> {
+    pub(super) fn one_of(&mut self, a: &Value, b: &Value) -> Traced<Value> {
         self.spend_on_values(1)?;
-        let mixed = self.mix([a, b])?;
+        let combined = self.computed_from([a, b])?;
         Ok(
-            mixed.with_shape(match (a.shape.as_deref(), b.shape.as_deref()) {
+            combined.with_shape(match (a.shape.as_deref(), b.shape.as_deref()) {
                 (Some(Shape::Scalar), _) | (_, Some(Shape::Scalar)) => Shape::Scalar,
-                (Some(Shape::Array(a)), Some(Shape::Array(b))) => Shape::Array(self.either(a, b)?),
+                (Some(Shape::Array(a)), Some(Shape::Array(b))) => Shape::Array(self.one_of(a, b)?),
                 (Some(Shape::Map(a_key, a)), Some(Shape::Map(b_key, b))) => {
-                    Shape::Map(self.either(a_key, b_key)?, self.either(a, b)?)
+                    Shape::Map(self.one_of(a_key, b_key)?, self.one_of(a, b)?)
                 }
                 (Some(Shape::Row(a)), Some(Shape::Row(b))) if a.len() == b.len() => Shape::Row(
-                    (a.iter().zip(b))
-                        .map(|((name, a), (_, b))| Ok((name.clone(), self.either(a, b)?)))
+                    a.iter()
+                        .zip(b)
+                        .map(|((name, a), (_, b))| Ok((name.clone(), self.one_of(a, b)?)))
                         .collect::<Traced<_>>()?,
                 ),
-                _ => return Ok(mixed),
+                _ => return Ok(combined),
             }),
         )
     }
 
     pub(super) fn row(&mut self, fields: Vec<Value>) -> Traced<Value> {
-        let mixed = self.mix(&fields)?.assembled();
-        Ok(mixed.with_shape(Shape::Row(
+        let combined = self.computed_from(&fields)?.assembled();
+        Ok(combined.with_shape(Shape::Row(
             fields
                 .into_iter()
                 .map(|field| (Rc::default(), field))

@@ -68,7 +68,8 @@ impl Tracer<'_> {
     }
 
     fn assigned(&mut self, assignments: &[Assignment], scope: &Scope<'_>) -> Traced<Vec<Field>> {
-        (assignments.iter())
+        assignments
+            .iter()
             .map(|assignment| match &assignment.target {
                 AssignmentTarget::ColumnName(name) => Ok(Field::named(
                     &column_name(name),
@@ -109,7 +110,7 @@ fn view_columns(names: &[String], fields: &[Field]) -> Vec<Field> {
     traced.sort_unstable();
     stored.sort_unstable();
     let is_reordered = !is_in_place && traced == stored;
-    if names.len() == fields.len() && !is_reordered || fields.iter().any(Field::is_rest) {
+    if names.len() == fields.len() && !is_reordered || fields.iter().any(Field::is_unknown) {
         return named(names, fields);
     }
     let mut by_name = HashMap::new();

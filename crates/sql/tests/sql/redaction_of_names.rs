@@ -68,6 +68,8 @@ fn a_name_of_the_catalog_stays_though_a_literal_repeats_it() {
         "WITH paid AS (SELECT * FROM paid WHERE a = 'paid') TABLE paid",
         "CREATE TABLE t AS SELECT count_if(a = 'paid') AS paid_orders FROM u",
         "INSERT INTO t (paid) SELECT a = 'paid' AS paid FROM u",
+        "CREATE EXTERNAL TABLE t (paid int COMMENT 'paid', b struct<paid:int>)",
+        "ALTER TABLE t CHANGE a paid int COMMENT 'paid'",
         "SELECT date_trunc('day', a) AS day FROM t",
     ];
     for sql in statements {
