@@ -45,6 +45,14 @@ impl Allowance {
         Ok(())
     }
 
+    /// Ends the read early if it will probably need `bytes` more, and could be given them.
+    pub(crate) fn foresee(&self, bytes: usize) -> Result<(), Fault> {
+        if self.0.allowed >= Self::MAX_BYTES {
+            return Ok(());
+        }
+        self.claim(bytes).map(drop)
+    }
+
     pub(crate) fn claim(&self, bytes: usize) -> Result<Claim, Fault> {
         let mut claim = self.empty_claim();
         claim.resize(bytes)?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::io::ErrorKind;
 
-use athena_agent_model::Time;
+use athena_agent_model::{Reason, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::storage::{fingerprint, read_file};
@@ -35,30 +35,33 @@ struct Commit {
 /// The last write to the table at `location`, which compaction and clustering are not.
 ///
 /// `previous` still answers after Hudi has archived that write, provided that every commit since is
-/// on the timeline. `None` if the last write cannot be told.
+/// on the timeline. If the last write is not known, it gives the reason.
 pub fn last_write(
     storage: &dyn Storage,
     location: &str,
     previous: Option<&LastWrite>,
-) -> Result<Option<LastWrite>, Error> {
+) -> Result<Result<LastWrite, Reason>, Error> {
+    let mut reason = Reason::MissingLocation;
     let mut memory = storage.allowance().empty_claim();
     for folder in TIMELINE_FOLDERS {
         let mut timeline = Timeline {
             folder: format!("{}/{folder}", location.trim_end_matches('/')),
             ..Timeline::default()
         };
-        for (index, file) in storage.list(&timeline.folder.clone(), "").enumerate() {
+        for (index, file) in storage.list(&timeline.folder, "").enumerate() {
             let file = file.map_err(Error::Storage)?;
             let within = limits::LOG_FILES.check(index + 1);
             let within = within.and_then(|()| memory.grow(FILE_BYTES + file.name.len()));
             within.map_err(|fault| fault.at(&timeline.folder))?;
             timeline.add(file.name, file.modified);
+            reason = Reason::NoData;
         }
         if !timeline.commits.is_empty() {
-            return timeline.last_write(storage, previous);
+            let write = timeline.last_write(storage, previous)?;
+            return Ok(write.ok_or(Reason::HistoryExpired));
         }
     }
-    Ok(None)
+    Ok(Err(reason))
 }
 
 #[derive(Default)]

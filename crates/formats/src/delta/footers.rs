@@ -104,7 +104,7 @@ impl Table {
     ) -> Result<Counts, Error> {
         let at_log = |fault: Fault| fault.at(&log.folder);
         let allowance = log.storage.allowance();
-        let cached = Files::load(cache, &[self.identity()], self.totals.files, allowance);
+        let cached = Files::load(cache, &[self.stamp()], self.totals.files, allowance);
         if let Some(mut files) = cached.map_err(at_log)? {
             return Counts::new(files.live(), memory).map_err(at_log);
         }
@@ -114,7 +114,7 @@ impl Table {
         }
         let mut files = log.replay_from_checkpoint(&listing)?.files;
         let counts = Counts::new(files.live(), memory).map_err(at_log)?;
-        files.save(cache, self.identity());
+        files.save(cache, self.stamp());
         Ok(counts)
     }
 

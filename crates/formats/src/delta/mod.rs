@@ -156,7 +156,11 @@ impl Table {
     }
 
     /// A value that differs for any other table or version.
-    pub fn identity(&self) -> u128 {
+    pub fn identity(&self) -> [u8; 16] {
+        self.stamp().to_le_bytes()
+    }
+
+    fn stamp(&self) -> u128 {
         stamp(&self.location, &self.last_file)
     }
 

@@ -14,6 +14,7 @@ use parquet::record::reader::{RowIter, TreeBuilder};
 use parquet::schema::types::{SchemaDescriptor, Type};
 use serde_json::Value;
 
+use super::files::FileRecord;
 use super::parquet_guard::{DAMAGED, checked_schema};
 use super::parquet_pages::{ColumnPages, RemoteFile};
 use crate::allowance::Claim;
@@ -71,6 +72,10 @@ fn read_rows(
     };
     let projection = Arc::new(SchemaDescriptor::new(Arc::new(projection)));
     memory.grow(projection.num_columns() * BATCH_SIZE * size_of::<[usize; 5]>())?;
+    // Most rows are live files. It is cheaper to ask for their memory now than halfway through.
+    let stated_rows = usize::try_from(metadata.file_metadata().num_rows()).unwrap_or(0);
+    file.allowance
+        .foresee(stated_rows.saturating_mul(size_of::<FileRecord>()))?;
     let mut rows = 0;
     for metadata in metadata.row_groups() {
         let reader = TreeBuilder::new().with_batch_size(BATCH_SIZE);

@@ -1,6 +1,7 @@
 //! A Hudi table's last write, among its compactions and clusterings.
 
 use athena_agent_formats::hudi::{LastWrite, last_write};
+use athena_agent_model::Reason;
 use serde_json::json;
 
 use crate::lake::{Lake, cached};
@@ -14,7 +15,7 @@ fn read(first: i64, names: &[&str], previous: Option<&LastWrite>) -> Option<Last
         lake.objects
             .insert(format!("s3://lake/t/.hoodie/{name}"), (body.into(), time));
     }
-    cached(&last_write(&lake, "s3://lake/t/", previous).unwrap())
+    cached(&last_write(&lake, "s3://lake/t/", previous).unwrap().ok())
 }
 
 fn seconds(write: Option<LastWrite>) -> Option<i64> {
@@ -71,5 +72,19 @@ fn a_known_write_outlives_archiving_unless_a_commit_was_missed() {
     assert_eq!(
         seconds(read(4, &["4.replacecommit:CLUSTER"], known.as_ref())),
         None
+    );
+}
+
+#[test]
+fn a_table_without_commits_is_told_from_a_missing_one() {
+    let mut lake = Lake::default();
+    assert_eq!(
+        last_write(&lake, "s3://lake/t", None).unwrap(),
+        Err(Reason::MissingLocation)
+    );
+    lake.put("s3://lake/t/.hoodie/hoodie.properties", "");
+    assert_eq!(
+        last_write(&lake, "s3://lake/t", None).unwrap(),
+        Err(Reason::NoData)
     );
 }

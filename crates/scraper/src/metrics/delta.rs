@@ -21,7 +21,7 @@ const FOOTERS_PER_ROUND: usize = 5000;
 /// A row count that took footers. It holds until the next commit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct FooterCount {
-    table_identity: u128,
+    table_identity: [u8; 16],
     rows: u64,
 }
 

@@ -30,12 +30,12 @@ impl Scraper {
             hudi::last_write(s3, &location, previous.as_ref())
         });
         match read.await {
-            Ok(Some(write)) => {
+            Ok(Ok(write)) => {
                 measurement.metrics.updated_at = Some(write.at);
                 measurement.absences.updated_at = None;
                 measurement.memo = Some(Memo(Note::Hudi(write)));
             }
-            Ok(None) => measurement.absences.updated_at = Some(Reason::HistoryExpired),
+            Ok(Err(reason)) => measurement.absences.updated_at = Some(reason),
             Err(error) => {
                 measurement.absences.updated_at = Some(reason_for(&error));
                 return measurement.despite(error);
