@@ -19,6 +19,8 @@ use crate::{Error, ErrorKind, S3Url, Scraper};
 /// The memory that a read starts with, which is enough for most tables. Each reader thread has
 /// reserved at least this, so the process's budget also bounds the threads: 32 in 96 MiB.
 const FIRST_ALLOWANCE: usize = 3 << 20;
+/// The least that a read starts again with. It holds the buffers for a large checkpoint's columns.
+const SECOND_ALLOWANCE: usize = 16 << 20;
 /// How the name of every bucket of S3 Tables ends.
 const TABLE_BUCKET_SUFFIX: &str = "--table-s3";
 
@@ -38,7 +40,9 @@ impl Scraper {
             match self.read_within(table, bytes, read.clone()).await? {
                 Ok(value) => return Ok(value),
                 Err(formats::Error::NeedsMemory { needed, .. }) if bytes < Allowance::MAX_BYTES => {
-                    bytes = needed.saturating_mul(3).min(Allowance::MAX_BYTES);
+                    bytes = needed
+                        .saturating_mul(3)
+                        .clamp(SECOND_ALLOWANCE, Allowance::MAX_BYTES);
                 }
                 Err(error) => return Err(table_error(table, error)),
             }
