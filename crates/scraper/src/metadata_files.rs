@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, S3Url, Scraper};
 /// reserved at least this, so the process's budget also bounds the threads: 32 in 96 MiB.
 const FIRST_ALLOWANCE: usize = 3 << 20;
 /// The least that a read starts again with. It holds the buffers for a large checkpoint's columns.
-const SECOND_ALLOWANCE: usize = 16 << 20;
+const SECOND_ALLOWANCE: usize = 24 << 20;
 /// How the name of every bucket of S3 Tables ends.
 const TABLE_BUCKET_SUFFIX: &str = "--table-s3";
 

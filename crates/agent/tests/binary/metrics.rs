@@ -114,7 +114,8 @@ async fn without_s3_glues_own_numbers_go_with_one_warning_per_bucket() {
         "{denied:#?}"
     );
     let sent = rig.metrics();
-    let (exports, orders) = (&sent["shop_raw.order_exports"], &sent["shop.orders"]);
+    let exports = &sent["shop_raw.order_exports"];
+    let orders = &sent["shop.orders"];
     assert_eq!(
         (exports.row_count, exports.size_bytes),
         (Some(2150), Some(20033))

@@ -36,7 +36,8 @@ fn echo(sql: &str) -> Answer {
 }
 
 async fn rig_with_definitions() -> Rig {
-    let (mut lake, id) = (Lake::empty(), [("id", "int")]);
+    let mut lake = Lake::empty();
+    let id = [("id", "int")];
     lake.put_table("my-db", hive_table("it`s", "s3://lake/its/", &id));
     lake.put_table("my-db", view("say\"hi", "my-db", "SELECT 1 AS id", &id));
     lake.append_iceberg("my-db", "events", 5, 100, Utc::now());

@@ -1,4 +1,4 @@
-//! Walks Thrift's compact encoding without building anything, to vet sizes before they are allocated.
+//! Walks Thrift's compact encoding without building anything, to check sizes before they are allocated.
 
 /// Parquet's own structures nest about seven deep.
 const MAX_DEPTH: usize = 16;
@@ -13,7 +13,7 @@ pub const STRUCT: u8 = 12;
 /// The tag that the field at a path of ids must have, if any.
 ///
 /// The `parquet` crate reads a field that it knows by its id, whatever its tag. Where the two
-/// disagreed, it would decode other bytes than were vetted.
+/// disagreed, it would decode other bytes than were checked.
 pub type Tags = fn(&[i64]) -> Option<u8>;
 
 /// What is met at a path of field ids.
@@ -57,7 +57,8 @@ fn value(
             }
         }
         STRUCT => {
-            let (mut id, mut seen) = (0i64, 0u64);
+            let mut id = 0i64;
+            let mut seen = 0u64;
             while let header @ 1.. = *input.split_off_first()? {
                 id = match header >> 4 {
                     0 => signed(input)?,

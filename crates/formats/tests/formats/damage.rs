@@ -93,7 +93,8 @@ fn overwritten(properties: WriterProperties, old: &[u8], new: &[u8]) -> Vec<u8> 
 fn a_page_that_claims_gigabytes_is_refused() {
     const HUGE: &[u8] = b"\xfe\xff\xff\xff\x0f";
     // In Thrift: the page's type is `dictionary`, and its size 44; then its packed size, and 1 value.
-    let (size, values) = (b"\x15\x04\x15\x58", b"\x15\x58\x4c\x15\x02");
+    let size = b"\x15\x04\x15\x58";
+    let values = b"\x15\x58\x4c\x15\x02";
     for (old, new) in [
         (&size[..], [b"\x15\x04\x15", HUGE].concat()),
         (&values[..], [b"\x15\x50\x4c\x15", HUGE].concat()),
@@ -106,7 +107,8 @@ fn a_page_that_claims_gigabytes_is_refused() {
 #[test]
 fn a_wrong_tag_does_not_hide_the_size_of_a_page() {
     // The size is tagged as a byte.
-    let (old, new) = (b"\x15\x04\x15\x58", b"\x15\x04\x13\x58");
+    let old = b"\x15\x04\x15\x58";
+    let new = b"\x15\x04\x13\x58";
     let error = read_checkpoint(overwritten(WriterProperties::default(), old, new));
     assert!(matches!(error, Error::Malformed { .. }), "{error}");
 }
@@ -120,7 +122,8 @@ fn a_run_of_lengths_that_claims_terabytes_is_refused() {
             Encoding::DELTA_LENGTH_BYTE_ARRAY,
         );
     // Blocks of 128 values in 4 parts, and a count of 1.
-    let (old, new) = (b"\x80\x01\x04\x01", b"\x80\x01\x04\xff\xff\xff\xff\xff\x7f");
+    let old = b"\x80\x01\x04\x01";
+    let new = b"\x80\x01\x04\xff\xff\xff\xff\xff\x7f";
     let error = read_checkpoint(overwritten(properties.build(), old, new));
     assert!(matches!(error, Error::Malformed { .. }), "{error}");
 }
