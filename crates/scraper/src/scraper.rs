@@ -7,6 +7,7 @@ use aws_config::SdkConfig;
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::aws::{Caller, Session};
+use crate::metrics::ExcludedLocations;
 use crate::query::LastRefusal;
 use crate::s3::S3;
 use crate::{Document, Error, ErrorKind, Operation, S3Url, Settings, Shared};
@@ -27,6 +28,7 @@ pub(crate) struct Inner {
     /// With the agent's own credentials.
     own_s3: S3,
     pub state: Arc<dyn ReaderState>,
+    pub excluded_locations: ExcludedLocations,
     pub query_slots: Arc<Semaphore>,
     pub workgroup_refusal: LastRefusal,
     identity: OnceCell<Identity>,
@@ -68,6 +70,7 @@ impl Scraper {
             s3,
             query_slots: Arc::new(Semaphore::new(settings.parallelism.max(1))),
             workgroup_refusal: LastRefusal::default(),
+            excluded_locations: ExcludedLocations::default(),
             identity: OnceCell::new(),
             state,
             settings,

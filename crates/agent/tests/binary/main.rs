@@ -9,7 +9,6 @@ mod daemon;
 mod demo;
 mod engines;
 mod history;
-mod hive;
 mod lineage;
 mod metrics;
 mod moto;

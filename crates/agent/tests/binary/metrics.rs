@@ -100,7 +100,7 @@ async fn numbers_that_the_backend_did_not_accept_are_sent_again() {
 }
 
 #[tokio::test]
-async fn without_s3_glues_own_numbers_go_with_one_warning_per_bucket() {
+async fn glues_own_numbers_go_only_by_choice_and_a_denied_bucket_gets_one_warning() {
     let mut rig = Rig::new(Lake::shop()).await;
     rig.aws
         .on_call(|call| (call.service == "s3").then_some(AwsFault::Denied));
@@ -113,6 +113,11 @@ async fn without_s3_glues_own_numbers_go_with_one_warning_per_bucket() {
         1,
         "{denied:#?}"
     );
+    assert!(rig.metrics().values().all(|sent| sent.row_count.is_none()));
+
+    std::fs::remove_dir_all(rig.path("state")).unwrap();
+    rig.connection()["metrics"]["read_s3"] = json!(false);
+    rig.once("metrics").await.exits(0);
     let sent = rig.metrics();
     let exports = &sent["shop_raw.order_exports"];
     let orders = &sent["shop.orders"];
@@ -137,17 +142,9 @@ async fn without_s3_glues_own_numbers_go_with_one_warning_per_bucket() {
         (orders.row_count, orders.size_bytes, orders.updated_at),
         (None, None, None)
     );
-
-    std::fs::remove_dir_all(rig.path("state")).unwrap();
-    rig.connection()["metrics"]["read_s3"] = json!(false);
-    rig.once("metrics").await.exits(0);
     assert_eq!(
-        (
-            rig.metrics(),
-            rig.aws.count("ListObjectsV2"),
-            rig.aws.count("GetObject")
-        ),
-        (sent, 0, 0)
+        rig.aws.count("ListObjectsV2") + rig.aws.count("GetObject"),
+        0
     );
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use athena_agent_model::Time;
-use aws_sdk_glue::types::Column;
+use athena_agent_formats::footer::FileFormat;
+use aws_sdk_glue::types::{Column, StorageDescriptor};
 use serde::{Deserialize, Serialize};
 
 use super::entry::Format;
 use super::{Address, Entry};
-use crate::{S3Url, aws};
+use crate::S3Url;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct HiveTable {
@@ -20,38 +20,36 @@ pub(crate) struct HiveTable {
     pub statistics: Statistics,
     /// The parameters of partition projection, where it is on.
     pub projection: Option<BTreeMap<String, String>>,
-    /// Its files are manifests, or hold dead rows too: they tell its freshness, and nothing else.
+    /// `None` for a format whose files state no row count.
+    pub format: Option<FileFormat>,
+    /// Whether Athena reads the archived files that have been restored.
+    pub reads_restored_files: bool,
+    /// A symlink or ACID table. Its files are manifests, or hold dead rows too, so they tell only its freshness.
     pub is_indirect: bool,
 }
 
 /// What a writer last claimed about a table or partition.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Hash, Serialize, Deserialize)]
 pub(crate) struct Statistics {
     pub rows: Option<u64>,
     pub bytes: Option<u64>,
     pub files: Option<u64>,
-    /// The claim is no newer than this.
-    pub written_at: Option<Time>,
 }
 
 impl Statistics {
-    pub fn read(parameters: Option<&HashMap<String, String>>, written_at: Option<Time>) -> Self {
+    pub fn read(parameters: Option<&HashMap<String, String>>) -> Self {
         let text = |key: &str| Some(parameters?.get(key)?.trim());
-        // -1, for unknown, is no `u64`.
+        // Writers store -1 for an unknown number, which does not parse.
         let number = |key: &str| text(key)?.parse::<u64>().ok();
-        // Hive keeps the size current where it knows that the count is not.
+        // Hive keeps the size current even where it knows that the count is not.
         let is_accurate = text("COLUMN_STATS_ACCURATE").is_none_or(|flag| {
             flag.eq_ignore_ascii_case("true")
                 || flag.replace(' ', "").contains(r#""BASIC_STATS":"true""#)
         });
-        // Any edit moves Glue's own time, so Hive's is the better where it is earlier.
-        let last_ddl =
-            text("transient_lastDdlTime").and_then(|at| Time::from_timestamp(at.parse().ok()?, 0));
         let hive = Self {
             rows: number("numRows").filter(|_| is_accurate),
             bytes: number("totalSize"),
             files: number("numFiles"),
-            written_at: written_at.into_iter().chain(last_ddl).min(),
         };
         match number("spark.sql.statistics.numRows") {
             Some(rows) if hive.rows.is_none_or(|rows| rows == 0) => Self {
@@ -64,11 +62,27 @@ impl Statistics {
     }
 }
 
+/// The class that reads a table's or partition's files: its SerDe, or else its input format.
+pub(crate) fn reader_class(descriptor: &StorageDescriptor) -> Option<&str> {
+    let serde = (descriptor.serde_info()).and_then(|serde| serde.serialization_library());
+    (serde.into_iter().chain(descriptor.input_format())).find(|class| !class.is_empty())
+}
+
+/// The format that a class reads, if its files state their row count.
+pub(crate) fn format_read_by(class: &str) -> Option<FileFormat> {
+    let name = class.rsplit('.').next()?;
+    if name.contains("Parquet") {
+        Some(FileFormat::Parquet)
+    } else {
+        name.starts_with("Orc").then_some(FileFormat::Orc)
+    }
+}
+
 impl Entry {
     pub(super) fn hive_table(&self, address: Address, location: Option<S3Url>) -> HiveTable {
         let key = |key: &Column| {
             (
-                key.name.clone(),
+                key.name.to_lowercase(),
                 key.r#type().unwrap_or_default().to_lowercase(),
             )
         };
@@ -77,19 +91,16 @@ impl Entry {
                 name.starts_with("projection.") || *name == "storage.location.template"
             })
             .map(|(name, value)| (name.to_lowercase(), value.clone()));
-        let written_at = self
-            .glue
-            .update_time
-            .or(self.glue.create_time)
-            .and_then(aws::time);
         HiveTable {
             address,
             location,
             keys: self.glue.partition_keys().iter().map(key).collect(),
-            statistics: Statistics::read(self.glue.parameters(), written_at),
+            statistics: Statistics::read(self.glue.parameters()),
             projection: self
                 .has_parameter("projection.enabled", "true")
                 .then(|| projection.collect()),
+            format: (self.descriptor().and_then(reader_class)).and_then(format_read_by),
+            reads_restored_files: self.has_parameter("read_restored_glacier_objects", "true"),
             is_indirect: self.format() == Format::Symlink
                 || self.has_parameter("transactional", "true"),
         }

@@ -137,6 +137,7 @@ impl Scraper {
         let links_to_excluded = matches!(owner, (Some(id), Some(database), Some(table))
             if id == account && scope.excludes(&TableName::new(DEFAULT_CATALOG, database, table)));
         if !scope.contains(&name) || links_to_excluded {
+            self.0.excluded_locations.note(&table);
             return None;
         }
         let address = database.catalog.glue_id.clone().map(|catalog_id| Address {

@@ -19,7 +19,7 @@ pub use discover::{Catalog, Discovery};
 pub use entry::Entry;
 pub(crate) use facts::Address;
 pub use facts::Facts;
-pub(crate) use hive::{HiveTable, Statistics};
+pub(crate) use hive::{HiveTable, Statistics, format_read_by, reader_class};
 pub use list::Database;
 pub(crate) use storage::{LastRead, Storage, reason_for};
 pub use view::ViewBody;

@@ -1,21 +1,24 @@
-//! Row count, size and freshness of one table. Each is right or absent.
+//! Row count, size and freshness of one table. Each is right, or absent with a reason.
 
+mod batch;
 mod budget;
 mod delta;
+mod excluded;
 mod hive;
 mod hudi;
 mod iceberg;
 mod iceberg_scan;
-mod newest;
-mod partitions;
-mod projection;
-mod tally;
+mod neighbours;
 
-use athena_agent_model::{Absences, Metrics, StorageHealth, TableName, Time};
-use futures::stream::{self, BoxStream, StreamExt};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use athena_agent_model::{Absences, Metrics, Reason, StorageHealth, TableName};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Storage;
+pub(crate) use self::excluded::ExcludedLocations;
+use self::hive::HiveMemo;
+use crate::catalog::{Storage, reason_for};
+use crate::s3::Page;
 use crate::{Error, ErrorKind, Facts, Scraper};
 
 /// What could be learned of one table's numbers.
@@ -25,7 +28,8 @@ pub struct Measurement {
     pub metrics: Metrics,
     /// The reason for each number that is absent.
     pub absences: Absences,
-    /// How far an unfinished count or listing has come, or which file spoiled it.
+    /// How far an unfinished count or listing has come, or which file spoiled it. A file's name can
+    /// hold partition values, so show this to the user, but do not log or send it.
     pub detail: Option<String>,
     /// The state of its files.
     pub health: StorageHealth,
@@ -35,7 +39,7 @@ pub struct Measurement {
     pub problem: Option<Error>,
 }
 
-/// Opaque notes that make the next measurement cheaper. Keep them in any serde format.
+/// Opaque notes that the next measurement goes on from. Keep them in any serde format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Memo(Note);
 
@@ -44,65 +48,99 @@ enum Note {
     Iceberg(Box<iceberg::LastCount>),
     Delta(delta::FooterCount),
     Hudi(athena_agent_formats::hudi::LastWrite),
-    Large(hive::Survey),
+    Hive(Box<HiveMemo>),
+}
+
+impl Memo {
+    fn hive(&self) -> Option<&HiveMemo> {
+        match &self.0 {
+            Note::Hive(memo) => Some(memo),
+            _ => None,
+        }
+    }
+
+    fn into_hive(self) -> Option<Box<HiveMemo>> {
+        match self.0 {
+            Note::Hive(memo) => Some(memo),
+            _ => None,
+        }
+    }
 }
 
 impl Scraper {
-    /// Measures many tables, and gives each result as soon as it is known.
-    pub fn measure_all(
-        &self,
-        tables: Vec<(TableName, Facts, Option<Memo>)>,
-    ) -> BoxStream<'_, (TableName, Result<Measurement, Error>)> {
-        let measure = move |(name, facts, memo): (TableName, Facts, Option<Memo>)| async move {
-            let measured = Box::pin(self.measure(&name, &facts, memo)).await;
-            (name, measured)
-        };
-        stream::iter(tables)
-            .map(measure)
-            .buffer_unordered(self.settings().concurrency)
-            .boxed()
-    }
-
-    /// Measures one table. An error is a passing fault, after which the last numbers still stand.
+    /// Measures one table, within `table_timeout`. An error is a transient fault, after which the
+    /// last numbers still stand.
     pub async fn measure(
         &self,
         name: &TableName,
         facts: &Facts,
         memo: Option<Memo>,
     ) -> Result<Measurement, Error> {
+        self.measure_from(name, facts, memo, None).await
+    }
+
+    /// `first_page` is the start of a Hive table's listing, if that has been fetched already.
+    async fn measure_from(
+        &self,
+        name: &TableName,
+        facts: &Facts,
+        memo: Option<Memo>,
+        first_page: Option<Page>,
+    ) -> Result<Measurement, Error> {
         if let Some(kind) = facts.unread.filter(|kind| kind.is_transient()) {
-            return Err(Error::new(
-                kind,
-                name,
-                "its metadata could not be read this time",
-            ));
+            let cause = "its metadata could not be read this time";
+            return Err(Error::new(kind, name, cause));
         }
+        let measuring = Box::pin(self.measure_storage(name, facts, memo, first_page));
+        let measured = tokio::time::timeout(self.settings().table_timeout, measuring).await;
+        let measured = measured.map_err(|_| out_of_time(name))?;
+        let mut measured = measured.or_else(|error| Measurement::default().despite(error))?;
+        let reason = match (&measured.problem, facts.unread) {
+            (Some(problem), _) => reason_for(problem),
+            (None, Some(ErrorKind::Denied)) => Reason::Denied,
+            _ if facts.has_storage() && !self.settings().read_s3 => Reason::S3Off,
+            _ => Reason::UnsupportedFormat,
+        };
+        measured.absences = measured.absences.or(&measured.metrics, reason);
+        Ok(measured)
+    }
+
+    async fn measure_storage(
+        &self,
+        name: &TableName,
+        facts: &Facts,
+        memo: Option<Memo>,
+        first_page: Option<Page>,
+    ) -> Result<Measurement, Error> {
         let note = memo.map(|memo| memo.0);
-        let measured = match &facts.storage {
-            Storage::Hive(table) if table.is_indirect => {
-                let measured = self.measure_hive(name, table, note).await;
-                measured.map(|all| Measurement {
-                    metrics: fresh_at(all.metrics.updated_at).metrics,
-                    ..all
-                })
+        match &facts.storage {
+            Storage::Hive(table) => {
+                let memo = note.map(Memo).and_then(Memo::into_hive).unwrap_or_default();
+                self.measure_hive(name, table, memo, first_page).await
             }
-            Storage::Hive(table) => self.measure_hive(name, table, note).await,
             Storage::Iceberg { location, table } => {
                 self.measure_iceberg(name, location.as_deref(), table, note)
                     .await
             }
             Storage::Delta { table, .. } => self.measure_delta(name, table, note).await,
             Storage::Hudi(folder) => self.measure_hudi(name, folder, note).await,
-            _ => Ok(Measurement::default()),
-        };
-        measured.or_else(|error| Measurement::default().despite(error))
+            Storage::None => Ok(Measurement::default()),
+        }
     }
 }
 
 impl Measurement {
-    /// Keeps what is known beside a lasting problem. A passing one says nothing, so nothing is kept.
+    /// No numbers, all for one reason.
+    fn absent(reason: Reason) -> Self {
+        Self {
+            absences: Absences::default().or(&Metrics::default(), reason),
+            ..Self::default()
+        }
+    }
+
+    /// Keeps what is known beside a lasting problem. A transient one is passed on as the error.
     fn despite(self, error: Error) -> Result<Self, Error> {
-        if ErrorKind::is_transient(error.kind()) {
+        if error.kind().is_transient() {
             return Err(error);
         }
         Ok(Self {
@@ -121,10 +159,15 @@ impl From<Metrics> for Measurement {
     }
 }
 
-fn fresh_at(updated_at: Option<Time>) -> Measurement {
-    Metrics {
-        updated_at,
-        ..Metrics::default()
-    }
-    .into()
+fn out_of_time(table: &TableName) -> Error {
+    let cause = "AWS did not answer for it within `metrics.table_timeout`";
+    Error::new(ErrorKind::Unavailable, table, cause)
+}
+
+/// A digest that is the same in every run. If a new Rust version changes it, stored digests stop
+/// matching, and what they stood for is read again.
+fn digest(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }

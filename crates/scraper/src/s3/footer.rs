@@ -10,8 +10,8 @@ use crate::{Error, ErrorKind};
 impl S3 {
     /// Reads the row count of a file that was listed with this size and ETag. Only its tail is fetched.
     ///
-    /// The error is [`ErrorKind::Conflict`] if the file has changed or gone since, and
-    /// [`ErrorKind::Malformed`] if it is archived or its footer gives no count.
+    /// The error is [`ErrorKind::Conflict`] if the file has changed or gone since,
+    /// [`ErrorKind::Invalid`] if it is archived, and [`ErrorKind::Malformed`] if its footer gives no count.
     pub async fn read_row_count(
         &self,
         url: &S3Url,
@@ -48,6 +48,11 @@ impl S3 {
         let read = self.get_range(file.url, ByteRange::Suffix(length), file.etag.as_deref());
         let tail = read.await.map_err(|error| match error.kind() {
             ErrorKind::Conflict | ErrorKind::NotFound => file.changed(),
+            ErrorKind::Malformed => Error::new(
+                ErrorKind::Invalid,
+                error.object(),
+                "a data file is archived",
+            ),
             _ => error,
         })?;
         if tail.object_size != file.size {

@@ -173,7 +173,7 @@ async fn a_file_that_gives_no_count_is_reported_without_its_key() {
     fails(&file, FileFormat::Orc, ErrorKind::Malformed).await;
     aws.lake()
         .set_storage_class(FILE, StorageClass::IntelligentTieringArchive);
-    fails(&file, FileFormat::Parquet, ErrorKind::Malformed).await;
+    fails(&file, FileFormat::Parquet, ErrorKind::Invalid).await;
     aws.lake().put_object(FILE, parquet_file(8), Utc::now());
     fails(&file, FileFormat::Parquet, ErrorKind::Conflict).await;
 

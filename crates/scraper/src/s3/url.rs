@@ -48,10 +48,6 @@ impl S3Url {
     pub(crate) fn bucket_url(&self) -> String {
         format!("s3://{}", self.bucket)
     }
-
-    pub(crate) fn contains(&self, other: &Self) -> bool {
-        self.bucket == other.bucket && other.key.starts_with(&self.key)
-    }
 }
 
 impl fmt::Display for S3Url {

@@ -1,0 +1,180 @@
+//! What one measurement of a Hive table leaves for the next, and the numbers that it amounts to.
+
+use athena_agent_model::{Absences, Metrics, Reason, StorageHealth, Time};
+use serde::{Deserialize, Serialize};
+
+use super::folders::Histories;
+use super::glue_figures::GlueProgress;
+use super::history::History;
+use super::layout::Layout;
+use super::listing::{Outcome, Progress};
+use super::{CALLS_OF_A_SMALL_TABLE, Subject};
+use crate::metrics::Measurement;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::metrics) struct HiveMemo {
+    /// [`Subject::definition`] at the last measurement.
+    pub(super) definition: u64,
+    pub(super) last: Option<FinishedListing>,
+    /// Whether the reader state holds an unfinished listing.
+    pub(super) is_listing: bool,
+    /// The latest file that was seen outside the last finished listing.
+    pub(super) newest: Option<Time>,
+    /// When a search for the newest partitions last came to nothing.
+    pub(super) search_failed_at: Option<Time>,
+    /// Such partitions are out of a search's sight.
+    pub(super) has_partitions_elsewhere: bool,
+    pub(super) glue_progress: Option<GlueProgress>,
+    pub(super) uses_state: bool,
+    pub(super) table_history: History,
+    /// Empty if they are too many, and so in the reader state alone.
+    pub(super) partition_histories: Histories,
+    /// Whether a page that is shared with its neighbours would save it no call.
+    pub needs_own_listing: bool,
+    /// When its parent prefix was found to be denied, or to hold an excluded table.
+    pub parent_closed_at: Option<Time>,
+}
+
+/// The result of a full listing.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct FinishedListing {
+    pub metrics: Metrics,
+    pub absences: Absences,
+    detail: Option<String>,
+    health: StorageHealth,
+    /// Kept only for a large table, so that a small one's memo stays the same while its files do.
+    pub effort: Option<Effort>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Effort {
+    pub started_at: Time,
+    pub calls: u32,
+}
+
+impl HiveMemo {
+    /// Whether its last listing took many calls, or is not finished.
+    pub fn is_large(&self) -> bool {
+        self.is_listing || self.effort().is_some()
+    }
+
+    pub(super) fn effort(&self) -> Option<Effort> {
+        self.last.as_ref()?.effort
+    }
+
+    /// Forgets the numbers and the listing. The histories stay, so outdated statistics stay so.
+    pub(super) fn reset(&mut self) {
+        *self = Self {
+            definition: self.definition,
+            uses_state: self.uses_state,
+            table_history: self.table_history,
+            partition_histories: std::mem::take(&mut self.partition_histories),
+            parent_closed_at: self.parent_closed_at,
+            ..Self::default()
+        };
+    }
+
+    pub(super) fn record(&mut self, subject: &Subject, outcome: &Outcome) {
+        let progress = &outcome.progress;
+        self.is_listing = !outcome.is_finished;
+        self.uses_state = outcome.uses_state;
+        self.needs_own_listing = !outcome.fits_in_a_page;
+        let is_any_elsewhere = progress.partitions.under_root < progress.partitions.count;
+        self.has_partitions_elsewhere =
+            is_any_elsewhere || self.has_partitions_elsewhere && self.is_listing;
+        if self.is_listing {
+            // Before the first finished listing, the latest file so far says nothing of the table.
+            if self.last.is_some() {
+                self.newest = self.newest.max(progress.folders.totals.files.newest);
+            }
+            return;
+        }
+        let mut finished = self.finish(subject, progress);
+        // A listing that only confirms the last one leaves the memo as it is.
+        if let (Some(last), Some(_)) = (&self.last, finished.effort)
+            && last.metrics == finished.metrics
+            && (last.effort).is_some_and(|effort| subject.is_recent(effort.started_at))
+        {
+            finished.effort = last.effort;
+        }
+        self.last = Some(finished);
+        self.newest = None;
+    }
+
+    fn finish(&mut self, subject: &Subject, progress: &Progress) -> FinishedListing {
+        let is_large = progress.is_resumed || progress.calls > CALLS_OF_A_SMALL_TABLE;
+        let mut finished = FinishedListing {
+            metrics: Metrics::default(),
+            absences: Absences::default(),
+            detail: None,
+            health: StorageHealth::default(),
+            effort: is_large.then_some(Effort {
+                started_at: progress.started_at,
+                calls: progress.calls,
+            }),
+        };
+        if progress.partitions.has_unlocated {
+            finished.detail = Some("one of its partitions has no location in S3".to_owned());
+            return finished;
+        }
+        if subject.root.is_none() && progress.partitions.count == 0 {
+            finished.detail = Some("it has no location in S3".to_owned());
+            return finished;
+        }
+        let totals = &progress.folders.totals;
+        finished.metrics.updated_at = totals.files.newest;
+        finished.absences.updated_at = totals.files.newest.is_none().then_some(Reason::NoData);
+        if subject.table.is_indirect {
+            return finished;
+        }
+        let mut files = totals.files;
+        // A projection's range moves with the clock, so no statistics can describe it.
+        if !matches!(subject.layout, Layout::Projected(_)) {
+            let statistics = &subject.table.statistics;
+            self.table_history = self.table_history.after(statistics, &files);
+            files = files.or_claimed(self.table_history.confirmed_rows(statistics));
+        }
+        self.partition_histories = progress.folders.histories_for_memo().unwrap_or_default();
+        finished.metrics.row_count = files.rows.ok();
+        finished.metrics.size_bytes = Some(files.bytes);
+        finished.metrics.file_count = Some(files.files);
+        finished.absences.row_count = files.rows.err();
+        finished.health = totals.health.clone();
+        finished.detail = match (&progress.uncounted_file, files.rows) {
+            (Some(file), Err(reason)) if file.reason == reason => Some(file.description.clone()),
+            (_, Err(Reason::FootersPending)) => Some(format!(
+                "the footers of {} of {} files are read",
+                files.counted_files, files.files
+            )),
+            _ => None,
+        };
+        finished
+    }
+
+    /// The numbers of the last finished listing, with the latest file that has been seen since.
+    pub(super) fn measurement(&self) -> Measurement {
+        let mut measured = match self.last.clone() {
+            Some(last) => Measurement {
+                metrics: last.metrics,
+                absences: last.absences,
+                detail: last.detail,
+                health: last.health,
+                ..Measurement::default()
+            },
+            None => Measurement::absent(Reason::ListingPending),
+        };
+        measured.metrics.updated_at = measured.metrics.updated_at.max(self.newest);
+        measured
+    }
+
+    /// Says how old the numbers are, for a cycle that finished no listing.
+    pub(super) fn delay(&self) -> Option<String> {
+        Some(match self.last.as_ref()?.effort {
+            Some(effort) => {
+                let started_at = effort.started_at.format("%Y-%m-%d %H:%M UTC");
+                format!("its size and count are from a listing begun at {started_at}")
+            }
+            None => "its size and count are from the last finished listing".to_owned(),
+        })
+    }
+}
