@@ -49,6 +49,9 @@ pub enum Error {
     /// A request for single tables matched too many.
     #[error("more than {0} tables match, too many for one reply: narrow the filter")]
     TooManyTables(usize),
+    /// A request for single tables got no number at all.
+    #[error("no matching table could be read: see the agent's warnings")]
+    NoTableRead,
     /// The work ran past `schedule.deadline`.
     #[error("not done in {}s: look for throttling, or raise `schedule.deadline`", .0.as_secs())]
     Deadline(Duration),

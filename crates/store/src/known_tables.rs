@@ -97,7 +97,7 @@ impl Transaction<'_> {
 
     /// Keeps what Glue said of a table.
     pub fn put_lookup(&mut self, name: &TableName, known: &KnownTable) -> Result<(), Error> {
-        let is_found = known.answer != Lookup::Missing;
+        let is_found = (known.answer != Lookup::Refused).then(|| known.answer != Lookup::Missing);
         let values = (
             Key(name),
             Millis(known.as_of),
@@ -122,12 +122,25 @@ impl Transaction<'_> {
         })
     }
 
-    /// The tables that a lookup did not rule out before `before`, oldest first.
-    pub fn old_lookups(&self, before: Time, limit: u32) -> Result<Vec<TableName>, Error> {
-        let sql = "SELECT name FROM lookups WHERE is_found AND at < ?1 ORDER BY at LIMIT ?2";
-        self.rows(sql, (Millis(before), limit), |row| {
-            Ok(row.get::<_, Key<_>>(0)?.0)
-        })
+    /// The tables that lookups found before `found_before`, or were refused before `refused_before`.
+    pub fn old_lookups(
+        &self,
+        found_before: Time,
+        refused_before: Time,
+        limit: u32,
+    ) -> Result<Vec<TableName>, Error> {
+        let sql = "SELECT name FROM lookups WHERE is_found AND at < ?1 OR is_found IS NULL AND at < ?2 ORDER BY at LIMIT ?3";
+        self.rows(
+            sql,
+            (Millis(found_before), Millis(refused_before), limit),
+            |row| Ok(row.get::<_, Key<_>>(0)?.0),
+        )
+    }
+
+    /// Forgets what Glue said of a table, as a listing has told more.
+    pub fn remove_lookup(&mut self, name: &TableName) -> Result<(), Error> {
+        self.execute("DELETE FROM lookups WHERE name = ?1", [Key(name)])
+            .map(drop)
     }
 
     /// Keeps the columns that a table had until it changed or was dropped, some time after `until`.
@@ -165,7 +178,7 @@ impl Transaction<'_> {
         let names: Vec<TableName> = self.rows(sql, [], |row| Ok(row.get::<_, Key<_>>(0)?.0))?;
         for name in &names {
             if !is_kept(self, name)? {
-                self.execute("DELETE FROM lookups WHERE name = ?1", [Key(name)])?;
+                self.remove_lookup(name)?;
                 self.execute("DELETE FROM past_columns WHERE name = ?1", [Key(name)])?;
             }
         }

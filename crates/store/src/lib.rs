@@ -51,7 +51,9 @@ pub use reader_state::SqliteReaderState;
 pub use spool::Spool;
 pub use sqlite::OpenFiles;
 pub use store::{Revision, Store};
-pub use tables::{CatalogSizes, EncodedTable, ListedTable, TableId, TableRecord, ViewSource};
+pub use tables::{
+    CatalogSizes, EncodedTable, ListedTable, ListingNotes, TableId, TableRecord, ViewSource,
+};
 pub use transaction::{Page, Transaction};
 pub use workgroups::{HistoryCursor, HistoryProgress, HistoryWindow};
 pub use writes::{Write, WriteEffect, WriteId, WriteTrace};

@@ -40,7 +40,7 @@ pub struct MeasurementRecord {
     pub changed_at: Time,
 }
 
-/// A table that has data, with what it takes to measure it.
+/// A table that may have data, with what it takes to measure it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UnmeasuredTable {
     /// Its name.
@@ -139,7 +139,7 @@ impl Transaction<'_> {
         Ok(counts)
     }
 
-    /// A page of the tables with data whose names follow `after`.
+    /// A page of the tables with facts whose names follow `after`.
     pub fn tables_to_measure(
         &self,
         after: Option<&TableName>,

@@ -12,10 +12,22 @@ pub(crate) fn day_of(time: Time) -> i64 {
 
 impl Transaction<'_> {
     /// Deletes the queries, numbers and changes from before `cutoff`, and the writes from before
-    /// `writes_cutoff`. SQLite uses the freed pages again, so the file stops growing.
-    pub fn prune(&mut self, cutoff: Time, writes_cutoff: Time) -> Result<(), Error> {
+    /// `writes_cutoff`, which must be no later. Queries after the revision `delivered` last as long as
+    /// writes do. SQLite uses the freed pages again, so the file stops growing.
+    pub fn prune(
+        &mut self,
+        cutoff: Time,
+        writes_cutoff: Time,
+        delivered: Revision,
+    ) -> Result<(), Error> {
+        let sql =
+            "DELETE FROM queries WHERE finished_at < ?1 AND (revision <= ?3 OR finished_at < ?2)";
+        self.execute(sql, (Millis(cutoff), Millis(writes_cutoff), delivered))?;
+        let oldest = self
+            .value::<Option<Millis>>("SELECT min(finished_at) FROM queries", [])?
+            .flatten();
+        let first_day = oldest.map_or(i64::MAX, |oldest| day_of(oldest.0));
         for sql in [
-            "DELETE FROM queries WHERE finished_at < ?1",
             "DELETE FROM changes WHERE at < ?1",
             "DELETE FROM past_metrics WHERE at < ?1 AND at < (SELECT changed_at FROM measurements m WHERE m.table_id = past_metrics.table_id)",
         ] {
@@ -30,10 +42,7 @@ impl Transaction<'_> {
         ] {
             self.execute(sql, [Millis(writes_cutoff)])?;
         }
-        self.execute(
-            "DELETE FROM statements WHERE last_day < ?1",
-            [day_of(cutoff)],
-        )?;
+        self.execute("DELETE FROM statements WHERE last_day < ?1", [first_day])?;
         self.execute(
             "DELETE FROM traces WHERE last_day < ?1",
             [day_of(writes_cutoff)],

@@ -33,10 +33,12 @@ CREATE TABLE tables (
     missing_since INTEGER,
     -- How often Glue's entry has been replaced.
     version INTEGER,
+    -- Whether the definition is second best, because the table's own metadata could not be read.
+    is_degraded INTEGER NOT NULL DEFAULT 0,
     columns_bytes INTEGER NOT NULL,
     sql_bytes INTEGER NOT NULL,
     object BLOB NOT NULL,
-    -- The scraper's own notes, which any release may discard. NULL where there is nothing to measure.
+    -- The scraper's own notes, which any release may discard.
     facts BLOB,
     definition BLOB NOT NULL
 );
@@ -45,7 +47,8 @@ CREATE INDEX tables_by_bare_name ON tables (bare_name);
 CREATE INDEX missing_tables ON tables (name) WHERE missing_since IS NOT NULL;
 
 -- What Glue said of a table when it was asked by name, since its database was last listed.
-CREATE TABLE lookups (name TEXT PRIMARY KEY, at INTEGER NOT NULL, is_found INTEGER NOT NULL, answer BLOB NOT NULL);
+-- `is_found` is NULL where Glue would not tell.
+CREATE TABLE lookups (name TEXT PRIMARY KEY, at INTEGER NOT NULL, is_found INTEGER, answer BLOB NOT NULL);
 
 -- Columns that a table is known to have had throughout a period.
 CREATE TABLE past_columns (name TEXT NOT NULL, since INTEGER NOT NULL, until INTEGER NOT NULL, columns BLOB NOT NULL);

@@ -59,12 +59,21 @@ pub struct ListedTable {
     pub id: TableId,
     /// Equal to [`EncodedTable::digest`] while the definition is unchanged.
     pub digest: i64,
-    /// How often Glue's entry had been replaced.
-    pub version: Option<u32>,
-    /// The scraper's own notes.
-    pub facts: Option<Vec<u8>>,
+    /// What the last listing that met it noted.
+    pub notes: ListingNotes,
     /// Whether the last listing lacked it.
     pub is_missing: bool,
+}
+
+/// What a listing notes of a table, beside its definition. A change to it is not delivered.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListingNotes {
+    /// How often Glue's entry has been replaced.
+    pub version: Option<u32>,
+    /// Whether the definition is second best, because the table's own metadata could not be read.
+    pub is_degraded: bool,
+    /// The scraper's own notes.
+    pub facts: Option<Vec<u8>>,
 }
 
 /// A table that is ready to be written. Encoding takes longer than writing, so it is done before
@@ -176,13 +185,6 @@ impl Transaction<'_> {
         })
     }
 
-    /// The revision of the table that changed last.
-    pub fn last_table_revision(&self) -> Result<Revision, Error> {
-        Ok(self
-            .value("SELECT ifnull(max(revision), 0) FROM tables", [])?
-            .unwrap_or_default())
-    }
-
     /// The size of the whole catalog.
     pub fn catalog_sizes(&self) -> Result<CatalogSizes, Error> {
         let sql = "SELECT count(*), total(length(name)), total(length(object)), total(columns_bytes), total(sql_bytes) FROM tables";
@@ -222,13 +224,16 @@ impl Transaction<'_> {
 
     /// What a listing needs to know of a table.
     pub fn listed_table(&self, name: &TableName) -> Result<Option<ListedTable>, Error> {
-        let sql = "SELECT id, digest, version, facts, missing_since IS NOT NULL FROM tables WHERE name = ?1";
+        let sql = "SELECT id, digest, version, facts, missing_since IS NOT NULL, is_degraded FROM tables WHERE name = ?1";
         self.row(sql, [Key(name)], |row| {
             Ok(ListedTable {
                 id: row.get(0)?,
                 digest: row.get(1)?,
-                version: row.get(2)?,
-                facts: row.get::<_, Option<Bytes>>(3)?.map(|facts| facts.0),
+                notes: ListingNotes {
+                    version: row.get(2)?,
+                    is_degraded: row.get(5)?,
+                    facts: row.get::<_, Option<Bytes>>(3)?.map(|facts| facts.0),
+                },
                 is_missing: row.get(4)?,
             })
         })
@@ -265,15 +270,11 @@ impl Transaction<'_> {
         Ok(self.value(sql, values)?.unwrap_or_default())
     }
 
-    /// Notes that a listing met the table, with these facts. Its revision stays.
-    pub fn set_listed(
-        &mut self,
-        id: TableId,
-        version: Option<u32>,
-        facts: Option<&[u8]>,
-    ) -> Result<(), Error> {
-        let sql = "UPDATE tables SET version = ?2, facts = ?3, missing_since = NULL WHERE id = ?1";
-        self.execute(sql, (id, version, facts.map(compress)))
+    /// Notes that a listing met the table. Its revision stays.
+    pub fn set_listed(&mut self, id: TableId, notes: &ListingNotes) -> Result<(), Error> {
+        let sql = "UPDATE tables SET (version, is_degraded, facts, missing_since) = (?2, ?3, ?4, NULL) WHERE id = ?1";
+        let facts = notes.facts.as_deref().map(compress);
+        self.execute(sql, (id, notes.version, notes.is_degraded, facts))
             .map(drop)
     }
 
@@ -294,12 +295,23 @@ impl Transaction<'_> {
         Ok(names)
     }
 
-    /// Notes that a listing lacked the table. Gives the time since when listings have lacked it.
-    pub fn mark_missing(&mut self, name: &TableName, now: Time) -> Result<Time, Error> {
-        let sql = "UPDATE tables SET missing_since = ifnull(missing_since, ?2) WHERE name = ?1 RETURNING missing_since";
-        Ok(self
-            .value::<Millis>(sql, (Key(name), Millis(now)))?
-            .map_or(now, |since| since.0))
+    /// Notes that a listing lacked the table, unless an earlier one did too.
+    pub fn mark_missing(&mut self, name: &TableName, now: Time) -> Result<(), Error> {
+        let sql = "UPDATE tables SET missing_since = ?2 WHERE name = ?1 AND missing_since IS NULL";
+        self.execute(sql, (Key(name), Millis(now))).map(drop)
+    }
+
+    /// A database's tables that listings have lacked since before `cutoff`.
+    pub fn missing_tables(
+        &self,
+        database: &DatabaseName,
+        cutoff: Time,
+    ) -> Result<Vec<TableName>, Error> {
+        let (first, end) = key_range(database);
+        let sql = "SELECT name FROM tables WHERE name >= ?1 AND name < ?2 AND missing_since IS NOT NULL AND missing_since < ?3";
+        self.rows(sql, (first, end, Millis(cutoff)), |row| {
+            Ok(row.get::<_, Key<_>>(0)?.0)
+        })
     }
 
     /// Removes a table with its numbers.

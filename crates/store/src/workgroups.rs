@@ -22,8 +22,6 @@ pub struct HistoryWindow {
     pub cursors: Vec<HistoryCursor>,
     /// The ids to ask for again, each with the time that it was first listed.
     pub open: BTreeMap<String, Time>,
-    /// When the last scan from the newest query began.
-    pub scanned_at: Option<Time>,
     /// A digest of the first page's ids, if the last scan needed no other page.
     pub first_page: Option<i64>,
 }

@@ -25,8 +25,10 @@ pub enum WriteEffect {
     Create,
     /// It gave this name to its one upstream table.
     Rename,
-    /// It changed its columns, or dropped it.
-    Reshape,
+    /// It changed its columns.
+    Alter,
+    /// It dropped it.
+    Drop,
 }
 
 /// What one statement says by itself, with tables under the names that it gives them.
@@ -40,7 +42,8 @@ pub struct WriteTrace {
     pub upstreams: Vec<Upstream>,
     /// The columns of a table that it made, where they can be told.
     pub created_columns: Option<Vec<String>>,
-    /// Its redacted text and default database, if more of its columns may be traced later.
+    /// Its redacted text and default database, if it is not traced to the column. The text is empty
+    /// where the scope withholds it.
     pub untraced: Option<(String, DatabaseName)>,
 }
 
@@ -81,17 +84,17 @@ impl Transaction<'_> {
         trace: &WriteTrace,
     ) -> Result<bool, Error> {
         let trace_id = self.put_trace(trace, at)?;
-        let sql = "INSERT INTO writes (query, at, target, starts_afresh, trace, is_stale) VALUES (?1, ?2, ?3, 0, ?4, 1)
+        let sql = "INSERT INTO writes (query, at, target, starts_afresh, trace, is_stale) VALUES (?1, ?2, ?3, ?4, ?5, 1)
                    ON CONFLICT DO NOTHING RETURNING id";
-        let added = self.value::<WriteId>(
-            sql,
-            (
-                digest(query_id),
-                Millis(at),
-                digest(&trace.target),
-                trace_id,
-            ),
-        )?;
+        let is_new_table = matches!(trace.effect, WriteEffect::Create | WriteEffect::Rename);
+        let values = (
+            digest(query_id),
+            Millis(at),
+            digest(&trace.target),
+            is_new_table,
+            trace_id,
+        );
+        let added = self.value::<WriteId>(sql, values)?;
         let Some(id) = added else {
             return Ok(false);
         };
@@ -231,6 +234,10 @@ impl Transaction<'_> {
 
     /// Marks every write that reads or changes a table to be resolved again.
     pub fn mark_writes_stale(&mut self, table: &TableName) -> Result<(), Error> {
+        // It is joined through whether or not it exists.
+        if table.is_short_lived() {
+            return Ok(());
+        }
         self.mark_readers_stale(table, Time::MIN_UTC..Time::MAX_UTC)?;
         self.execute(
             "UPDATE writes SET is_stale = 1 WHERE target = ?1 AND NOT is_stale",

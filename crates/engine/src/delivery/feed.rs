@@ -139,6 +139,9 @@ impl<R: Record> Feed<R> {
     pub fn rewind(&mut self) {
         self.position.revision = 0;
         self.is_from_start = true;
+        // The position no longer says which of any older queries the destination has.
+        let oldest = self.now() - HISTORY_KEPT;
+        self.position.since = self.position.since.map(|since| since.max(oldest));
     }
 
     /// The next page: new records first, then refused ones whose next try is due.
@@ -237,9 +240,9 @@ impl<R: Record> Feed<R> {
         if self.has_uncommitted_records {
             self.position.delivered_at = Some(now);
         }
-        for coverage in self.position.workgroups.values_mut() {
-            coverage.forget_ids_before(now - HISTORY_KEPT);
-        }
+        self.position
+            .workgroups
+            .retain(|_, coverage| coverage.forget_before(now - HISTORY_KEPT));
         self.save(self.position.clone()).await?;
         self.retried.clear();
         self.has_uncommitted_records = false;

@@ -46,11 +46,6 @@ impl Coverage {
         !self.open.contains_key(id) && (self.spans(submitted_at) || self.extra.contains_key(id))
     }
 
-    /// The queries that had not finished.
-    pub fn open_ids(&self) -> impl Iterator<Item = &String> {
-        self.open.keys()
-    }
-
     /// Adds one query.
     pub fn add(&mut self, id: &str, submitted_at: Time) {
         self.open.remove(id);
@@ -94,10 +89,12 @@ impl Coverage {
         self.periods.insert(place, period);
     }
 
-    /// Forgets the single queries from before `cutoff`, which Athena no longer lists.
-    pub fn forget_ids_before(&mut self, cutoff: Time) {
+    /// Forgets what lies before `cutoff`, which Athena no longer lists. Tells whether anything is left.
+    pub fn forget_before(&mut self, cutoff: Time) -> bool {
+        self.periods.retain(|period| period.end >= cutoff);
         self.extra.retain(|_, submitted_at| *submitted_at >= cutoff);
         self.open.retain(|_, noted_at| *noted_at >= cutoff);
+        *self != Self::default()
     }
 
     fn spans(&self, time: Time) -> bool {

@@ -1,0 +1,249 @@
+//! Brings the store's tables up to date with Glue. The catalog and the metrics cycles both start here.
+//!
+//! Tables are stored as their pages arrive. Views and dbt's copies wait until the end, since whether
+//! they are in scope depends on the links and tables that the rest of the listing finds.
+
+mod changes;
+mod deferred;
+mod drops;
+mod lost_store;
+mod pages;
+mod tables;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use athena_agent_model::{DatabaseName, Scope};
+use athena_agent_store::{CatalogStatus, DatabaseState, UnknownPart};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+pub(crate) use changes::{ChangeRecorder, Difference};
+use drops::DatabaseOutcome;
+use pages::Listing;
+
+use crate::Error;
+use crate::collection::Collection;
+use crate::privacy::{ResolvedScope, apply_policy};
+use crate::source::Discovery;
+
+/// Lists every database, and drops what Glue confirms to be gone.
+pub(crate) async fn list_all(collection: &Collection) -> Result<(), Error> {
+    let (listing, discovery) = begin(collection, Scope::default()).await?;
+    let remembered = collection
+        .connection
+        .checkpoints
+        .read(|checkpoint| checkpoint.databases.clone())
+        .await?;
+    let known = listing
+        .databases
+        .keys()
+        .chain(remembered.iter().map(|known| &known.name));
+    let lost: BTreeSet<_> = known
+        .filter(|name| !discovery.databases.contains_key(name))
+        .cloned()
+        .collect();
+    let lost = in_scope(collection, lost).await?;
+
+    let mut outcomes = BTreeMap::new();
+    let mut names: Vec<_> = discovery
+        .databases
+        .keys()
+        .map(|name| (name.clone(), false))
+        .collect();
+    for name in lost {
+        // Asking by name is no use where the whole catalog has just failed.
+        let is_listed = discovery
+            .catalogs
+            .iter()
+            .any(|catalog| catalog == name.catalog());
+        match discovery
+            .failures
+            .iter()
+            .find(|(pattern, _)| !is_listed && pattern.matches(name.catalog()))
+        {
+            Some((_, error)) => {
+                drop(outcomes.insert(name, DatabaseOutcome::Unreadable(error.clone())))
+            }
+            None => names.push((name, true)),
+        }
+    }
+    let read = |(name, is_lost): (DatabaseName, bool)| {
+        let listing = listing.clone();
+        spawn(async move {
+            Ok((
+                name.clone(),
+                drops::list_database(&listing, &name, is_lost).await?,
+            ))
+        })
+    };
+    let listed: Vec<_> = stream::iter(names)
+        .map(read)
+        .buffer_unordered(collection.settings().concurrency)
+        .try_collect()
+        .await?;
+    outcomes.extend(listed);
+    if !outcomes.is_empty() && outcomes.values().all(DatabaseOutcome::is_transient_failure) {
+        return Err(Error::GlueOutage);
+    }
+
+    deferred::store(&listing).await?;
+    drops::expire(collection, &outcomes).await?;
+    let mut unknown = lost_store::unknown_databases(&listing, &outcomes, remembered).await?;
+    unknown.extend(unknown_catalogs(&listing, &discovery));
+    deferred::trace_views(&listing).await?;
+    finish(collection, unknown).await
+}
+
+/// Reads the tables that lie `within` a filter, and drops none.
+pub(crate) async fn list_some(collection: &Collection, within: Scope) -> Result<(), Error> {
+    let (listing, discovery) = begin(collection, within).await?;
+    let read = |name: DatabaseName| {
+        let listing = listing.clone();
+        spawn(async move {
+            if let Err(error) = listing.read_database(&name).await? {
+                listing.collection.counters.add_problem(&error.message);
+            }
+            Ok(())
+        })
+    };
+    stream::iter(discovery.databases.into_keys())
+        .map(read)
+        .buffer_unordered(collection.settings().concurrency)
+        .try_collect::<()>()
+        .await?;
+    deferred::store(&listing).await
+}
+
+/// The databases in scope that lie `within` a filter. It fails if no catalog can be read at all.
+pub(crate) async fn discover(collection: &Collection, within: &Scope) -> Result<Discovery, Error> {
+    let mut discovery = collection.source().databases().await?;
+    if discovery.catalogs.is_empty()
+        && let Some((_, error)) = discovery.failures.pop()
+    {
+        return Err(error.into());
+    }
+    for (_, error) in &discovery.failures {
+        collection.counters.add_problem(&error.message);
+    }
+    let links = discovery.databases.clone();
+    collection
+        .write(move |collection, store| {
+            links
+                .iter()
+                .try_for_each(|(name, target)| store.set_database_link(name, target.as_ref()))?;
+            apply_policy(
+                store,
+                collection.policy(),
+                &collection.analyzer,
+                collection.began,
+            )
+        })
+        .await?;
+    let visible = in_scope(collection, discovery.databases.keys().cloned().collect()).await?;
+    discovery
+        .databases
+        .retain(|name, _| visible.contains(name) && within.reaches_database(name));
+    Ok(discovery)
+}
+
+async fn begin(collection: &Collection, within: Scope) -> Result<(Arc<Listing>, Discovery), Error> {
+    let discovery = discover(collection, &within).await?;
+    let (databases, status) = collection
+        .store
+        .read(|store| Ok((store.databases()?, store.note::<CatalogStatus>()?)))
+        .await?;
+    let listing = Listing {
+        collection: collection.clone(),
+        within,
+        databases,
+        is_first: status.first_listed_at.is_none(),
+        deferred: Mutex::new(collection.store.spool()),
+    };
+    Ok((Arc::new(listing), discovery))
+}
+
+async fn in_scope(
+    collection: &Collection,
+    mut names: BTreeSet<DatabaseName>,
+) -> Result<BTreeSet<DatabaseName>, Error> {
+    collection
+        .write(|collection, store| {
+            let scope = ResolvedScope::load(store, collection.policy())?;
+            names.retain(|name| scope.policy.reads_database(name) && scope.reaches_database(name));
+            Ok(names)
+        })
+        .await
+}
+
+/// Parsing Glue's pages is most of a listing's work, so each database gets a task.
+async fn spawn<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    AbortOnDropHandle::new(tokio::spawn(work.in_current_span()))
+        .await
+        .unwrap_or(Err(Error::Internal))
+}
+
+/// The catalogs that failed, and of which the store has nothing. A pattern that may not be searched
+/// for names no catalog, so nothing is known to be missing.
+fn unknown_catalogs(listing: &Listing, discovery: &Discovery) -> Vec<UnknownPart> {
+    let is_stored = |(name, state): (&DatabaseName, &DatabaseState)| {
+        state.listed_at.is_some()
+            && !discovery
+                .catalogs
+                .iter()
+                .any(|listed| listed == name.catalog())
+    };
+    let stored: Vec<_> = listing
+        .databases
+        .iter()
+        .filter(|entry| is_stored(*entry))
+        .map(|(name, _)| name.catalog())
+        .dedup()
+        .collect();
+    let failures = discovery.failures.iter().filter(|(pattern, error)| {
+        (error.is_transient() || pattern.exact().is_some() && !error.is_not_found())
+            && !stored.iter().any(|catalog| pattern.matches(catalog))
+    });
+    failures
+        .map(|(pattern, error)| UnknownPart {
+            name: format!("catalog {}", pattern.as_str()),
+            is_transient: error.is_transient(),
+            had_tables: false,
+        })
+        .collect()
+}
+
+async fn finish(collection: &Collection, unknown: Vec<UnknownPart>) -> Result<(), Error> {
+    let is_unexplained = collection.write(move |collection, store| {
+        let revision = store.revision()?;
+        let is_empty = store.objects_by_name(None)?.is_empty();
+        store.update_note(|status: &mut CatalogStatus| {
+            status.first_listed_at.get_or_insert(collection.began);
+            status.listed_at = Some(collection.began);
+            status.listed_through = revision;
+            status.unknown = unknown;
+            is_empty && !status.was_last_drop_confirmed
+        })
+    });
+    if is_unexplained.await? {
+        collection.counters.add_problem(
+            "no table is in sight, so no object list is sent: check the region, `athena.scope` and Lake Formation's DESCRIBE grants",
+        );
+    }
+    Ok(())
+}
+
+/// Has the whole catalog, as it was last listed, sent to each destination that takes it.
+pub(crate) async fn publish(collection: &Collection) -> Result<(), Error> {
+    collection
+        .write(|_, store| {
+            let revision = store.next_revision()?;
+            store.update_note(|status: &mut CatalogStatus| status.snapshot = revision)
+        })
+        .await
+}

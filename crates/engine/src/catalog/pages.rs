@@ -1,0 +1,125 @@
+//! Reads one database's tables, a page at a time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use athena_agent_model::{DatabaseName, Scope, TableName};
+use athena_agent_store::{DatabaseState, ListedTable, Spool, TableId};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+use super::tables::{Arrival, PendingTable};
+use crate::collection::Collection;
+use crate::source::{Described, TablePage};
+use crate::{Error, SourceError};
+
+/// One pass over Glue.
+pub(super) struct Listing {
+    pub collection: Collection,
+    /// Tables outside this filter are passed over.
+    pub within: Scope,
+    /// The databases as the last listing left them.
+    pub databases: BTreeMap<DatabaseName, DatabaseState>,
+    /// Whether the tables that it finds are only new to the store, and not to the catalog.
+    pub is_first: bool,
+    /// Views and dbt's copies, which are stored last.
+    pub deferred: Mutex<Spool<Arrival>>,
+}
+
+impl Listing {
+    /// Stores each table of a database. Gives the rows that it met, or the error that cut it short.
+    pub async fn read_database(
+        self: &Arc<Self>,
+        name: &DatabaseName,
+    ) -> Result<Result<Vec<TableId>, SourceError>, Error> {
+        let mut pages = self.collection.source().tables(name);
+        let mut seen = Vec::new();
+        loop {
+            let next = self.collection.connection.limits.table_pages.run(async {
+                match pages.next().await {
+                    Some(Ok(page)) => self.store_page(page).await.map(|ids| Some(Ok(ids))),
+                    Some(Err(error)) => Ok(Some(Err(error))),
+                    None => Ok(None),
+                }
+            });
+            match next.await? {
+                Some(Ok(ids)) => seen.extend(ids),
+                Some(Err(error)) => return Ok(Err(error)),
+                None => return Ok(Ok(seen)),
+            }
+        }
+    }
+
+    /// Describes and stores a page's tables. Gives their rows.
+    pub async fn store_page(self: &Arc<Self>, page: TablePage) -> Result<Vec<TableId>, Error> {
+        let collection = &self.collection;
+        let TablePage { mut entries, links } = page;
+        entries.retain(|entry| self.within.contains(entry.name()));
+        let names: Vec<_> = entries.iter().map(|entry| entry.name().clone()).collect();
+        let stored: Vec<_> = collection
+            .store
+            .read(move |store| names.iter().map(|name| store.listed_table(name)).collect())
+            .await?;
+        let describe = |(entry, stored): (Box<dyn crate::source::Entry>, Option<ListedTable>)| async move {
+            let facts = stored
+                .as_ref()
+                .and_then(|stored| stored.notes.facts.clone());
+            (entry.describe(facts).await, stored)
+        };
+        let describing: Vec<_> = entries.into_iter().zip(stored).map(describe).collect();
+        let described: Vec<_> = stream::iter(describing)
+            .buffer_unordered(collection.settings().concurrency)
+            .collect()
+            .await;
+        for problem in described
+            .iter()
+            .flat_map(|(described, _)| &described.problems)
+        {
+            collection.counters.add_table_problem(problem);
+        }
+        let listing = self.clone();
+        Ok(collection
+            .store
+            .run(move |store| listing.write_page(store, described, &links))
+            .await?)
+    }
+
+    fn write_page(
+        &self,
+        store: &athena_agent_store::Store,
+        described: Vec<(Described, Option<ListedTable>)>,
+        links: &[(TableName, TableName)],
+    ) -> Result<Vec<TableId>, athena_agent_store::Error> {
+        let mut seen: Vec<_> = described
+            .iter()
+            .filter_map(|(_, stored)| Some(stored.as_ref()?.id))
+            .collect();
+        let has_scope = !self.collection.policy().scope.is_everything();
+        let mut pending = Vec::new();
+        let mut new = Vec::new();
+        for (described, stored) in described {
+            let arrival = Arrival::from(described);
+            new.extend((has_scope && stored.is_none()).then(|| arrival.table.name.clone()));
+            if arrival.view.is_some() || has_scope && arrival.table.name.is_dbt_copy() {
+                self.deferred.lock().push(&arrival)?;
+            } else {
+                pending.extend(PendingTable::new(arrival, None, stored));
+            }
+        }
+        if pending.is_empty() && new.is_empty() && links.is_empty() {
+            return Ok(seen);
+        }
+        store.blocking_write(|store| {
+            // A table that takes a dropped link's name must not stay hidden as that link.
+            new.iter()
+                .try_for_each(|name| store.set_table_link(name, None))?;
+            for table in &pending {
+                seen.push(table.store(self, store)?);
+            }
+            links
+                .iter()
+                .try_for_each(|(name, target)| store.set_table_link(name, Some(target)))
+        })?;
+        Ok(seen)
+    }
+}

@@ -1,0 +1,235 @@
+//! One connection: what it reads, where it keeps it, and where it sends it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use athena_agent_model::{HISTORY_KEPT, Pattern, Policy, Prices, Time};
+use athena_agent_store::checkpoint::{Positions, Topic};
+use athena_agent_store::{Checkpoint, ConnectionFolder, Store};
+use chrono::TimeDelta;
+use tokio::sync::Mutex;
+
+use crate::delivery::{Destination, Origin, table_of_id};
+use crate::privacy::apply_policy;
+use crate::{Checkpoints, Error, Limits, Source};
+
+/// What shapes one connection's cycles.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    /// The connection's id.
+    pub id: String,
+    /// What may be stored.
+    pub policy: Policy,
+    /// The workgroup whose history is read if workgroups cannot be listed.
+    pub own_workgroup: String,
+    /// How far back history is wanted.
+    pub lookback: TimeDelta,
+    /// An edge that no query has shown for this long is withdrawn.
+    pub lineage_expiry: TimeDelta,
+    /// How long history is kept.
+    pub retention: TimeDelta,
+    /// A collection or a delivery that has run this long fails.
+    pub deadline: Duration,
+    /// The most databases, or tables of one, that are read at once.
+    pub concurrency: usize,
+    /// What Athena charges.
+    pub prices: Prices,
+}
+
+impl Settings {
+    /// The time from which queries are wanted, as far as Athena has them.
+    pub(crate) fn history_start(&self, now: Time) -> Time {
+        now - self.lookback.min(HISTORY_KEPT)
+    }
+}
+
+/// Where a connection's store is.
+#[derive(Debug, Clone)]
+pub enum StoreLocation {
+    /// In this folder, whose lock the caller holds.
+    Folder(ConnectionFolder),
+    /// Nowhere that outlasts the connection.
+    Temporary,
+}
+
+/// One account and region, with its store and its destinations.
+pub struct Connection {
+    /// What shapes its cycles.
+    pub settings: Settings,
+    /// Reads AWS.
+    pub source: Arc<dyn Source>,
+    /// Its checkpoint.
+    pub checkpoints: Arc<Checkpoints>,
+    /// Where its records go.
+    pub destinations: Vec<Arc<dyn Destination>>,
+    pub(crate) limits: Limits,
+    location: StoreLocation,
+    opened: Arc<Mutex<Option<Arc<Store>>>>,
+}
+
+impl Connection {
+    /// Nothing is called, read or written yet.
+    pub fn new(
+        settings: Settings,
+        source: Arc<dyn Source>,
+        checkpoints: Checkpoints,
+        location: StoreLocation,
+        destinations: Vec<Arc<dyn Destination>>,
+        limits: Limits,
+    ) -> Self {
+        Self {
+            settings,
+            source,
+            checkpoints: Arc::new(checkpoints),
+            destinations,
+            limits,
+            location,
+            opened: Arc::default(),
+        }
+    }
+
+    /// Whose records its are.
+    pub async fn origin(&self) -> Result<Origin, Error> {
+        Ok(Origin {
+            connection_id: self.settings.id.clone(),
+            instance: self.source.instance().await?,
+            catalogs: self.catalog_names(),
+        })
+    }
+
+    /// The configured catalogs that are named in full, as they were spelled.
+    pub fn catalog_names(&self) -> Vec<String> {
+        self.settings
+            .policy
+            .catalogs
+            .iter()
+            .filter_map(Pattern::exact)
+            .map(str::to_owned)
+            .collect()
+    }
+
+    /// The store, with the policy applied to all that it holds. A lost or damaged one is replaced.
+    ///
+    /// It fails if the credentials lead to another account than the checkpoint's.
+    pub async fn store(&self) -> Result<Arc<Store>, Error> {
+        let instance = self.source.instance().await?;
+        let mut opened = self.opened.clone().lock_owned().await;
+        if let Some(store) = opened.as_ref().filter(|store| store.is_intact()) {
+            return Ok(store.clone());
+        }
+        self.checkpoints.ensure_instance(&instance).await?;
+        let now = self.source.now();
+        self.checkpoints
+            .update(|checkpoint| self.prepare_checkpoint(checkpoint, &instance, now))
+            .await?;
+
+        let location = self.location.clone();
+        let limits = self.limits.clone();
+        let policy = self.settings.policy.clone();
+        // The thread keeps the lock, so that a caller that gives up cannot leave two stores open.
+        let open = move || {
+            opened
+                .take()
+                .map_or(Ok(()), |lost| lost.retire("is damaged"))?;
+            let store = open_store(&location, &limits, &instance)?;
+            match store
+                .blocking_write(|store| apply_policy(store, &policy, &limits.analyzer(), now))
+            {
+                Ok(true) => store.close(),
+                Ok(false) => {}
+                Err(error) if store.is_intact() => return Err(error),
+                Err(error) => return store.retire("is damaged").and(Err(error)),
+            }
+            Ok(opened.insert(store).clone())
+        };
+        let span = tracing::Span::current();
+        let store = tokio::task::spawn_blocking(move || span.in_scope(open)).await;
+        Ok(store.map_err(|_| Error::Internal)??)
+    }
+
+    /// The store, if it has been opened.
+    pub(crate) async fn opened_store(&self) -> Option<Arc<Store>> {
+        self.opened.lock().await.clone()
+    }
+
+    /// Claims the checkpoint, and brings its positions in line with the config.
+    fn prepare_checkpoint(&self, checkpoint: &mut Checkpoint, instance: &str, now: Time) {
+        checkpoint
+            .instance
+            .get_or_insert_with(|| instance.to_owned());
+        let policy = &self.settings.policy;
+        for known in &mut checkpoint.databases {
+            known
+                .table
+                .take_if(|table| !policy.scope.contains(&known.name.table(table)));
+        }
+        checkpoint
+            .databases
+            .retain(|known| policy.reads_database(&known.name));
+        for position in checkpoint
+            .destinations
+            .values_mut()
+            .flat_map(Positions::values_mut)
+        {
+            position
+                .refused
+                .retain(|id, _| table_of_id(id).is_none_or(|table| policy.scope.contains(&table)));
+        }
+        if self.destinations.is_empty() {
+            return;
+        }
+        let start = self.settings.history_start(now);
+        let mut unconfigured = std::mem::take(&mut checkpoint.destinations);
+        for destination in &self.destinations {
+            let info = destination.info();
+            // A migrated checkpoint knows only the destination's kind.
+            let known = unconfigured
+                .remove(&info.key())
+                .or_else(|| unconfigured.remove(info.kind));
+            let mut positions = known.unwrap_or_default();
+            // It is saved before anything is sent, so that an outage cannot slide the look-back forward.
+            let queries = positions.entry(Topic::Queries).or_default();
+            if queries.since.is_none_or(|since| start < since) {
+                queries.since = Some(start);
+                queries.epoch.clear();
+            }
+            checkpoint.destinations.insert(info.key(), positions);
+        }
+        // One that comes back within Athena's 45 days goes on where it stopped.
+        let is_recent = |positions: &Positions| {
+            positions
+                .values()
+                .any(|position| position.delivered_at > Some(now - HISTORY_KEPT))
+        };
+        checkpoint.destinations.extend(
+            unconfigured
+                .into_iter()
+                .filter(|(_, positions)| is_recent(positions)),
+        );
+    }
+}
+
+fn open_store(
+    location: &StoreLocation,
+    limits: &Limits,
+    instance: &str,
+) -> Result<Arc<Store>, athena_agent_store::Error> {
+    loop {
+        let store = match location {
+            StoreLocation::Folder(folder) => Store::open(folder, &limits.open_files)?,
+            StoreLocation::Temporary => Store::temporary(&limits.open_files)?,
+        };
+        let claim = |settings: &mut athena_agent_store::Settings| {
+            settings
+                .instance
+                .get_or_insert_with(|| instance.to_owned())
+                .clone()
+        };
+        match store.blocking_write(|store| store.update_note(claim)) {
+            Ok(owner) if owner == instance => return Ok(store),
+            Ok(owner) => store.retire(&format!("is of {owner}"))?,
+            Err(_) if !store.is_intact() => store.retire("is damaged")?,
+            Err(error) => return Err(error),
+        }
+    }
+}

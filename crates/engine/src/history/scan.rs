@@ -1,0 +1,229 @@
+//! Reads one workgroup's history, a page at a time.
+
+use std::collections::{BTreeMap, HashMap};
+
+use athena_agent_model::{Execution, HISTORY_KEPT, Time};
+use athena_agent_store::{HistoryProgress, HistoryWindow, digest};
+use itertools::Itertools;
+
+use super::process::{FinishedQuery, store_page};
+use super::{Pass, window};
+use crate::source::{Executions, IdPage};
+use crate::{Error, SourceError, SourceErrorKind};
+
+const OPEN_IDS_PER_STEP: usize = 200;
+/// The open ids are in the checkpoint. Past this many, a page that is wholly unanswered ends the scan.
+const MAX_UNANSWERED: usize = 200;
+
+pub(super) struct Scan<'a> {
+    pass: &'a Pass<'a>,
+    workgroup: String,
+    window: HistoryWindow,
+    /// The number of cursors that earlier passes left. The one above them reads what is new.
+    backlog_cursors: usize,
+    pages: usize,
+    /// The ids that Athena left unanswered in this pass.
+    unanswered: usize,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(pass: &'a Pass<'a>, workgroup: String, window: HistoryWindow) -> Self {
+        Self {
+            pass,
+            workgroup,
+            backlog_cursors: window.cursors.len().saturating_sub(1),
+            window,
+            pages: 0,
+            unanswered: 0,
+        }
+    }
+
+    pub fn workgroup(&self) -> &str {
+        &self.workgroup
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.pages > 0
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.window.cursors.is_empty()
+    }
+
+    /// The scan with the least of these goes next.
+    pub fn turn(&self) -> (bool, usize, String) {
+        let is_in_backlog = self.window.cursors.len() <= self.backlog_cursors;
+        (is_in_backlog, self.pages, self.workgroup.clone())
+    }
+
+    /// Reads one page. The first step also asks again for the queries that were open.
+    pub async fn step(&mut self) -> Result<(), Error> {
+        if !self.has_begun() {
+            let open: Vec<_> = self.window.open.keys().cloned().collect();
+            for ids in open.chunks(OPEN_IDS_PER_STEP) {
+                let answer = self
+                    .pass
+                    .collection
+                    .source()
+                    .executions(&self.workgroup, ids)
+                    .await?;
+                self.store(answer, None).await?;
+            }
+        }
+        let token = self
+            .window
+            .cursors
+            .last()
+            .and_then(|cursor| cursor.token.clone());
+        let is_resumed = token.is_some() && self.window.cursors.len() <= self.backlog_cursors;
+        let page = match self
+            .pass
+            .collection
+            .source()
+            .query_ids(&self.workgroup, token)
+            .await
+        {
+            Err(error) if error.kind == SourceErrorKind::Invalid && is_resumed => {
+                window::restart(&mut self.window);
+                self.pass
+                    .collection
+                    .source()
+                    .query_ids(&self.workgroup, None)
+                    .await?
+            }
+            page => page?,
+        };
+        let gate = &self.pass.collection.connection.limits.history_pages;
+        gate.run(self.read_page(page)).await?;
+        self.pages += 1;
+        Ok(())
+    }
+
+    async fn read_page(&mut self, page: IdPage) -> Result<(), Error> {
+        let collection = self.pass.collection;
+        let page_digest = digest(&page.ids);
+        if !self.has_begun() && self.window.first_page == Some(page_digest) {
+            self.window.cursors.pop();
+            return Ok(());
+        }
+        let ids = page.ids.clone();
+        let find_stored = move |store: &athena_agent_store::Transaction<'_>| {
+            ids.into_iter()
+                .map(|id| Ok(store.query_start(&id)?.map(|at| (id, at))))
+                .filter_map(Result::transpose)
+                .collect()
+        };
+        let mut submitted: HashMap<String, Time> = collection.store.read(find_stored).await?;
+        let is_new =
+            |id: &&String| !submitted.contains_key(*id) && !self.window.open.contains_key(*id);
+        let new: Vec<_> = page.ids.iter().filter(is_new).unique().cloned().collect();
+        let answer = match new.is_empty() {
+            true => Executions::default(),
+            false => {
+                collection
+                    .source()
+                    .executions(&self.workgroup, &new)
+                    .await?
+            }
+        };
+        if answer.found.is_empty() && !new.is_empty() && self.unanswered >= MAX_UNANSWERED {
+            let object = format!("workgroup {}", self.workgroup);
+            return Err(Error::Source(SourceError {
+                kind: SourceErrorKind::Denied,
+                message: format!(
+                    "{object}: Athena answers for none of its queries, so its history is not read any further"
+                ),
+                object,
+            }));
+        }
+        submitted.extend(
+            answer
+                .found
+                .iter()
+                .map(|query| (query.id.clone(), query.submitted_at)),
+        );
+        let times: Vec<_> = page
+            .ids
+            .iter()
+            .filter_map(|id| submitted.get(id).copied())
+            .collect();
+        let complete = window::advance(&mut self.window, &times, page.next);
+        if !self.has_begun() {
+            let needed_one_page = self.window.cursors.len() == self.backlog_cursors;
+            self.window.first_page = needed_one_page.then_some(page_digest);
+        }
+        self.store(answer, complete).await
+    }
+
+    /// Stores the queries that are ready, and keeps the ids of the others.
+    async fn store(
+        &mut self,
+        answer: Executions,
+        complete: Option<std::ops::Range<Time>>,
+    ) -> Result<(), Error> {
+        let collection = self.pass.collection;
+        let now = collection.now();
+        let mut progress = HistoryProgress {
+            workgroup: self.workgroup.clone(),
+            complete,
+            ..HistoryProgress::default()
+        };
+        self.report_unanswered(&answer.unanswered);
+        let mut open: Vec<_> = answer.unanswered.into_keys().collect();
+        let mut settled: Vec<_> = open
+            .extract_if(.., |id| {
+                self.window
+                    .open
+                    .get(id)
+                    .is_some_and(|at| now - *at > HISTORY_KEPT)
+            })
+            .collect();
+        let mut finished: Vec<Execution> = Vec::new();
+        for query in answer.found {
+            match query.status {
+                _ if query.submitted_at < self.window.floor => settled.push(query.id),
+                Some(_) => finished.push(query),
+                None => open.push(query.id),
+            }
+        }
+        let (ready, waiting) = self.pass.identities.attach(collection, finished).await;
+        open.extend(waiting);
+        settled.extend(
+            ready
+                .iter()
+                .map(|query: &FinishedQuery| query.execution.id.clone()),
+        );
+        progress.closed = settled
+            .into_iter()
+            .filter(|id| self.window.open.remove(id).is_some())
+            .collect();
+        for id in open {
+            if !self.window.open.contains_key(&id) {
+                self.window.open.insert(id.clone(), now);
+                progress.opened.push(id);
+            }
+        }
+
+        // A cursor that has read nothing is not saved: the next pass starts its own.
+        let mut window = self.window.clone();
+        let frontier = window.frontier;
+        window
+            .cursors
+            .pop_if(|cursor| cursor.newest.is_none() && cursor.until >= frontier);
+        if store_page(collection, ready, window, progress).await? {
+            (self.pass.on_stored)();
+        }
+        Ok(())
+    }
+
+    fn report_unanswered(&mut self, unanswered: &BTreeMap<String, String>) {
+        if let Some(code) = unanswered.values().next().filter(|_| self.unanswered == 0) {
+            self.pass.collection.counters.add_problem(&format!(
+                "workgroup {}: Athena did not process some query ids ({code}), so they are asked for again in each cycle: \
+                 if this lasts, check `athena:BatchGetQueryExecution`",
+                self.workgroup
+            ));
+        }
+        self.unanswered += unanswered.len();
+    }
+}

@@ -1,0 +1,170 @@
+//! Finds the workgroups to read, and how far back each is wanted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use athena_agent_model::{HISTORY_KEPT, Pattern, Time};
+use athena_agent_store::checkpoint::{Interruption, Topic};
+use athena_agent_store::{Checkpoint, CollectionTimes, Cycle, HistoryWindow};
+
+use super::window::{self, OVERLAP};
+use crate::collection::Collection;
+use crate::{Counters, Error, Settings, Source, SourceError, SourceErrorKind};
+
+/// The workgroups that the config asks for. They are listed only if it has a pattern.
+pub async fn workgroups_to_read(
+    source: &dyn Source,
+    settings: &Settings,
+    counters: &Counters,
+) -> Result<BTreeSet<String>, SourceError> {
+    let policy = &settings.policy;
+    let named = policy
+        .workgroups
+        .iter()
+        .filter_map(Pattern::exact)
+        .map(str::to_owned);
+    if policy
+        .workgroups
+        .iter()
+        .all(|pattern| pattern.exact().is_some())
+    {
+        return Ok(named.collect());
+    }
+    let candidates = match source.workgroups().await {
+        Ok(all) => all,
+        Err(error) if error.kind == SourceErrorKind::Denied => {
+            counters.add_problem(&format!(
+                "{error}; or name the workgroups in `query_logs.workgroups`"
+            ));
+            named.chain([settings.own_workgroup.clone()]).collect()
+        }
+        Err(error) => return Err(error),
+    };
+    let wanted: BTreeSet<_> = candidates
+        .into_iter()
+        .filter(|name| policy.reads_workgroup(name))
+        .collect();
+    if wanted.is_empty() {
+        tracing::warn!("no workgroup matches `query_logs.workgroups`, so no history is read");
+    }
+    Ok(wanted)
+}
+
+/// Each workgroup's window, ready for a new pass.
+pub(super) async fn windows(
+    collection: &Collection,
+) -> Result<BTreeMap<String, HistoryWindow>, Error> {
+    let problems_before = collection.counters.counts().unreadable;
+    let names = workgroups_to_read(
+        collection.source(),
+        collection.settings(),
+        &collection.counters,
+    )
+    .await?;
+    let has_all_names = collection.counters.counts().unreadable == problems_before;
+    let (mut stored, collected) = collection
+        .store
+        .read(|store| Ok((store.history_windows()?, store.note::<CollectionTimes>()?)))
+        .await?;
+    let checkpoints = &collection.connection.checkpoints;
+    let last_run = checkpoints
+        .read(|checkpoint| checkpoint.last_runs.get(&Cycle::QueryLogs).copied())
+        .await?;
+    let last_pass = last_run.max(collected.0.get(&Cycle::QueryLogs).copied());
+
+    let now = collection.began;
+    let oldest = now - HISTORY_KEPT;
+    if let Some(from) = last_pass.filter(|at| *at < oldest) {
+        tracing::warn!(
+            "history from {from} to {oldest} is lost: Athena keeps 45 days, and the agent did not run"
+        );
+    }
+    let wanted = collection.settings().history_start(now);
+    // A workgroup that was made during an outage has history from further back than the look-back.
+    let start_of_new = last_pass.map_or(wanted, |at| at.min(wanted));
+    let starts_in = |checkpoint: &Checkpoint| {
+        let mut starts = checkpoint.history_since.clone();
+        starts.retain(|name, _| names.contains(name) || !has_all_names);
+        for name in &names {
+            let start = starts.entry(name.clone()).or_insert(start_of_new);
+            *start = wanted.min(*start);
+        }
+        starts
+    };
+    let (starts, is_saved) = checkpoints
+        .read(|checkpoint| {
+            (
+                starts_in(checkpoint),
+                starts_in(checkpoint) == checkpoint.history_since,
+            )
+        })
+        .await?;
+    if !is_saved {
+        // It is saved before anything is read, so that an outage cannot slide the look-back forward.
+        checkpoints
+            .update(|checkpoint| checkpoint.history_since = starts_in(checkpoint))
+            .await?;
+    }
+    finish_migration(collection).await?;
+
+    let mut windows = BTreeMap::new();
+    for name in names {
+        let floor = starts.get(&name).map_or(wanted, |start| oldest.max(*start));
+        let window = window::begin_pass(stored.remove(&name), floor);
+        windows.insert(name, window);
+    }
+    if has_all_names && !stored.is_empty() {
+        collection
+            .write(move |_, store| {
+                stored
+                    .keys()
+                    .try_for_each(|gone| store.set_history_window(gone, None))
+            })
+            .await?;
+    }
+    Ok(windows)
+}
+
+/// Completes each position that release 0.1 left in the middle of a scan.
+async fn finish_migration(collection: &Collection) -> Result<(), Error> {
+    let checkpoints = &collection.connection.checkpoints;
+    let interruptions: BTreeMap<String, Interruption> = checkpoints
+        .read(|checkpoint| {
+            let coverages = checkpoint
+                .destinations
+                .values()
+                .filter_map(|positions| positions.get(&Topic::Queries))
+                .flat_map(|position| &position.workgroups);
+            coverages
+                .filter_map(|(name, coverage)| Some((name.clone(), coverage.interruption.clone()?)))
+                .collect()
+        })
+        .await?;
+    for (workgroup, interruption) in interruptions {
+        let reached: Option<Time> = match collection
+            .source()
+            .executions(&workgroup, &[interruption.last_id])
+            .await
+        {
+            Ok(answer) => answer.found.first().map(|query| query.submitted_at),
+            Err(error) if error.is_transient() => return Err(error.into()),
+            Err(_) => None,
+        };
+        checkpoints
+            .update(|checkpoint| {
+                let positions = checkpoint
+                    .destinations
+                    .values_mut()
+                    .filter_map(|positions| positions.get_mut(&Topic::Queries));
+                for coverage in
+                    positions.filter_map(|position| position.workgroups.get_mut(&workgroup))
+                {
+                    if let Some((interruption, reached)) = coverage.interruption.take().zip(reached)
+                    {
+                        coverage.add_period(reached + OVERLAP..interruption.until);
+                    }
+                }
+            })
+            .await?;
+    }
+    Ok(())
+}

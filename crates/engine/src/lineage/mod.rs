@@ -1,0 +1,48 @@
+//! Lineage as a graph over time.
+//!
+//! Each write is stored as its statement names things. [`resolve`] joins it through short-lived tables
+//! to the lasting ones that its rows came from, and [`edges`] adds up the writes into each lasting table.
+//! Either step is done again, for what it affects, when a later statement or listing tells more.
+
+mod edges;
+mod impact;
+mod resolve;
+
+use athena_agent_store::{HistoryStatus, Settings};
+
+pub(crate) use edges::put_edges;
+pub use impact::downstream_of;
+
+use crate::Error;
+use crate::collection::Collection;
+
+/// So many writes or tables make one transaction, which keeps deliveries from waiting long.
+const BATCH_SIZE: u32 = 200;
+
+/// Brings the edges of writes up to date with all that is stored.
+pub(crate) async fn refresh(collection: &Collection) -> Result<(), Error> {
+    let expiry = collection.settings().lineage_expiry;
+    let cutoff = collection.now() - expiry;
+    let through = collection.store.read(|store| store.revision()).await?;
+    while collection
+        .write(|collection, store| resolve::stale_writes(collection, store, BATCH_SIZE))
+        .await?
+    {}
+    collection
+        .write(move |_, store| {
+            let last_expiry = store.update_note(|settings: &mut Settings| {
+                std::mem::replace(&mut settings.lineage_expiry, expiry.num_seconds())
+            })?;
+            if last_expiry < expiry.num_seconds() {
+                store.mark_all_lineage_stale()?;
+            }
+            store.mark_old_lineage_stale(cutoff)?;
+            store.update_note(|status: &mut HistoryStatus| status.traced_through = through)
+        })
+        .await?;
+    while collection
+        .write(move |collection, store| edges::stale_tables(collection, store, cutoff, BATCH_SIZE))
+        .await?
+    {}
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! The one place that decides whether a name is in scope, after links and copies are resolved.
+
+use std::collections::BTreeMap;
+
+use athena_agent_model::{Client, DEFAULT_CATALOG, DatabaseName, Policy, TableName};
+use athena_agent_store::{Error, Lookup, Transaction, digest};
+
+/// How a table stands to the scope.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Visibility {
+    /// It is in scope.
+    Visible,
+    /// No `include` rule matches it. It has no record of its own, though SQL may name it.
+    NotIncluded,
+    /// It is excluded, or it leads to a table that is. Nothing that names it is kept.
+    Excluded,
+}
+
+/// A policy's scope, with the resource links that the store knows of.
+pub(crate) struct ResolvedScope<'a> {
+    pub policy: &'a Policy,
+    database_links: BTreeMap<DatabaseName, DatabaseName>,
+}
+
+impl<'a> ResolvedScope<'a> {
+    pub fn load(store: &Transaction<'_>, policy: &'a Policy) -> Result<Self, Error> {
+        let database_links = if policy.scope.exclude.is_empty() {
+            BTreeMap::new()
+        } else {
+            store.database_links()?
+        };
+        Ok(Self {
+            policy,
+            database_links,
+        })
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.policy.scope.is_everything()
+    }
+
+    pub fn visibility(
+        &self,
+        store: &Transaction<'_>,
+        name: &TableName,
+    ) -> Result<Visibility, Error> {
+        if self.is_everything() {
+            return Ok(Visibility::Visible);
+        }
+        let scope = &self.policy.scope;
+        if self.leads_to_excluded(store, name)?
+            || name.is_dbt_copy() && !self.has_visible_original(store, name)?
+        {
+            return Ok(Visibility::Excluded);
+        }
+        Ok(
+            if scope.contains(name) || scope.contains(&name.without_dbt_suffixes()) {
+                Visibility::Visible
+            } else {
+                Visibility::NotIncluded
+            },
+        )
+    }
+
+    pub fn is_visible(&self, store: &Transaction<'_>, name: &TableName) -> Result<bool, Error> {
+        Ok(self.visibility(store, name)? == Visibility::Visible)
+    }
+
+    /// The names that are in scope.
+    pub fn visible_among<'n>(
+        &self,
+        store: &Transaction<'_>,
+        names: impl IntoIterator<Item = &'n TableName>,
+    ) -> Result<Vec<TableName>, Error> {
+        let mut visible = Vec::new();
+        for name in names {
+            visible.extend(self.is_visible(store, name)?.then(|| name.clone()));
+        }
+        Ok(visible)
+    }
+
+    /// dbt marks a model's side queries with its id too, though they name no table. The id is removed
+    /// if the model's table would be excluded.
+    pub fn filter_client(
+        &self,
+        store: &Transaction<'_>,
+        client: &mut Option<Client>,
+        default: &DatabaseName,
+    ) -> Result<(), Error> {
+        let Some(dbt) = client.as_mut().and_then(|client| client.dbt.as_mut()) else {
+            return Ok(());
+        };
+        let model = dbt.node_id.as_deref().and_then(|id| id.rsplit('.').next());
+        if let Some(model) = model
+            && self.visibility(store, &default.table(model))? == Visibility::Excluded
+        {
+            dbt.node_id = None;
+        }
+        Ok(())
+    }
+
+    /// Whether the catalog cycle keeps a record of the table.
+    pub fn is_listed(&self, store: &Transaction<'_>, name: &TableName) -> Result<bool, Error> {
+        Ok(self.policy.reads_catalog(name.catalog())
+            && self.policy.scope.contains(name)
+            && self.is_visible(store, name)?)
+    }
+
+    /// Whether lineage may pass through the table. dbt's copy of a visible table may lie in a scratch
+    /// database that is out of scope. It never ends up in an edge, as it is joined through.
+    pub fn is_traceable(&self, store: &Transaction<'_>, name: &TableName) -> Result<bool, Error> {
+        let is_excluded_by_its_name = || {
+            self.policy
+                .scope
+                .excludes(&TableName::new("", "", name.table()))
+        };
+        Ok(self.is_visible(store, name)?
+            || name.is_dbt_copy()
+                && !is_excluded_by_its_name()
+                && self.has_visible_original(store, name)?)
+    }
+
+    /// Whether a rule excludes the whole database, or the one that it links to.
+    pub fn excludes_database(&self, name: &DatabaseName) -> bool {
+        let mut names = self.database_links.get(name).into_iter().chain([name]);
+        names.any(|name| self.policy.scope.excludes_database(name))
+    }
+
+    /// Whether the database may be named.
+    pub fn reaches_database(&self, name: &DatabaseName) -> bool {
+        self.policy.scope.reaches_database(name) && !self.excludes_database(name)
+    }
+
+    /// Changes whenever another link is found to lead out of scope.
+    pub fn excluded_links_digest(&self, store: &Transaction<'_>) -> Result<i64, Error> {
+        let scope = &self.policy.scope;
+        if scope.exclude.is_empty() {
+            return Ok(0);
+        }
+        let is_affected =
+            |target: &DatabaseName| scope.exclude.iter().any(|rule| rule.reaches(target));
+        let databases: Vec<_> = self
+            .database_links
+            .iter()
+            .filter(|(_, target)| is_affected(target))
+            .collect();
+        let mut tables = store.table_links()?;
+        tables.retain(|_, target| scope.excludes(target));
+        Ok(digest(&(databases, tables)))
+    }
+
+    fn leads_to_excluded(&self, store: &Transaction<'_>, name: &TableName) -> Result<bool, Error> {
+        if self.policy.scope.exclude.is_empty() {
+            return Ok(false);
+        }
+        let through_database = self
+            .database_links
+            .get(name.parent())
+            .map(|target| target.table(name.table()));
+        // A catalog that is not read may be another name for the account's own.
+        let in_own_catalog = (!self.policy.reads_catalog(name.catalog()))
+            .then(|| TableName::new(DEFAULT_CATALOG, name.database(), name.table()));
+        let aliases = [through_database, in_own_catalog, store.table_link(name)?];
+        Ok(aliases
+            .iter()
+            .flatten()
+            .chain([name])
+            .any(|name| self.policy.scope.excludes(name)))
+    }
+
+    /// With dbt's `temp_schema`, a copy's original may lie in any database. The names in an excluded
+    /// database are not known, so a copy counts only if some table in scope has its original's name.
+    fn has_visible_original(
+        &self,
+        store: &Transaction<'_>,
+        copy: &TableName,
+    ) -> Result<bool, Error> {
+        let original = copy.without_dbt_suffixes();
+        let looked_up = store.looked_up_table(&original)?;
+        let was_found = looked_up.is_some_and(|known| matches!(known.answer, Lookup::Found(_)));
+        Ok(was_found && self.is_visible(store, &original)?
+            || store.has_table_called(original.table())?)
+    }
+}

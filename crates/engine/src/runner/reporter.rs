@@ -1,0 +1,135 @@
+//! The worker that sums a run up once every destination has had its turn, and retries failed collections.
+//!
+//! It waits for the destinations so that the collector need not.
+
+use std::sync::Arc;
+
+use athena_agent_store::CollectionTimes;
+use futures::future::join_all;
+use itertools::Itertools;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::lane::{Event, Lane, retry_delays, sleep_until};
+use super::trigger::Ticket;
+use super::{Mode, Report};
+use crate::{Counts, Error, error_chain};
+
+pub(super) struct Reporter {
+    pub lane: Arc<Lane>,
+    /// Whether a failed collection is tried again without being asked for.
+    pub retries: bool,
+}
+
+impl Reporter {
+    pub async fn run(self, mut events: mpsc::UnboundedReceiver<Event>) {
+        let mut delays = retry_delays();
+        let mut retry_at = None;
+        let mut last_collection = None;
+        loop {
+            let event = tokio::select! {
+                Some(event) = events.recv() => event,
+                () = sleep_until(retry_at) => {
+                    retry_at = None;
+                    self.lane.trigger.request(None);
+                    continue;
+                }
+            };
+            let Event::Collected {
+                request,
+                started,
+                report,
+                deliveries,
+            } = event
+            else {
+                if let Some(report) = self.without_collection(last_collection.clone()).await {
+                    self.finish(report).await;
+                }
+                continue;
+            };
+            retry_at = None;
+            match report.error {
+                Some(_) if self.retries => {
+                    retry_at = delays.next().map(|delay| Instant::now() + delay)
+                }
+                _ => delays = retry_delays(),
+            }
+            last_collection = Some(report.clone());
+            join_all(deliveries.into_iter().map(Ticket::outcome)).await;
+            let duration = started.elapsed();
+            request.finish(self.finish(Report { duration, ..report }).await);
+        }
+    }
+
+    /// The last collection, as the base of a report on deliveries alone. `None` if the next run will tell.
+    async fn without_collection(&self, last: Option<Report>) -> Option<Report> {
+        if let Some(last) = last {
+            let counts = Counts {
+                unreadable: last.counts.unreadable,
+                ..Counts::default()
+            };
+            return last.error.is_none().then_some(Report { counts, ..last });
+        }
+        // An earlier process collected it.
+        let times = self
+            .lane
+            .connection
+            .opened_store()
+            .await?
+            .read(|store| store.note::<CollectionTimes>())
+            .await
+            .ok()?;
+        let began = *times.0.get(&self.lane.cycle)?;
+        Some(Report {
+            began,
+            ..Report::default()
+        })
+    }
+
+    async fn finish(&self, mut report: Report) -> Report {
+        let lane = &*self.lane;
+        report.counts += std::mem::take(&mut *lane.delivered.lock());
+        let failures = lane.outlets.iter().filter_map(|outlet| {
+            let error = outlet
+                .error
+                .lock()
+                .clone()
+                .filter(|error| Some(error) != report.error.as_ref())?;
+            Some(format!("{}: {error}", outlet.destination.info().name))
+        });
+        report.error = Some(report.error.iter().cloned().chain(failures).join("; "))
+            .filter(|errors| !errors.is_empty());
+        if report.error.is_none() {
+            let saved = lane
+                .connection
+                .checkpoints
+                .update(|checkpoint| checkpoint.finish(lane.cycle, report.began))
+                .await;
+            report.error = saved.err().map(|error| error_chain(&error));
+        }
+        if let Err(error) = self.tidy().await {
+            tracing::debug!("{}", error_chain(&error));
+        }
+        lane.span.in_scope(|| report.log());
+        lane.observer.finished(lane.cycle, &report);
+        report
+    }
+
+    /// A daemon gives back its descriptors and memory between cycles.
+    async fn tidy(&self) -> Result<(), Error> {
+        let connection = &self.lane.connection;
+        let Some(store) = connection.opened_store().await else {
+            return Ok(());
+        };
+        let source = connection.source.clone();
+        let is_daemon = self.lane.mode == Mode::Daemon;
+        let tidy = move |store: &athena_agent_store::Store| {
+            source.tidy(store)?;
+            if is_daemon {
+                store.close();
+            }
+            Ok(())
+        };
+        Ok(store.run(tidy).await?)
+    }
+}
