@@ -3,24 +3,27 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use http::HeaderValue;
 use http::uri::PathAndQuery;
+use http_body_util::Full;
 use hyper_util::client::proxy::matcher::Matcher;
-use prost::bytes::{BufMut, Bytes};
-use tonic::Status;
-use tonic::codec::{Codec, CompressionEncoding, EncodeBuf, Encoder};
-use tonic_prost::ProstDecoder;
+use tonic::body::Body;
+use tonic_prost::ProstCodec;
+use tower::ServiceExt;
 
+use super::error::{Error, Kind};
+use super::network::Peer;
+use super::request::Request;
+use super::settings::{Settings, SettingsError};
+use super::sign_in::{Session, SignIn};
 use crate::http::Network;
-use crate::synq::error::{Error, Kind};
-use crate::synq::network::Peer;
-use crate::synq::sign_in::{Session, SignIn};
-use crate::synq::transport::Call;
-use crate::synq::{Settings, SettingsError};
 
 /// A dead connection is replaced before a try's deadline, so that the next try gets a new one.
 const INGEST_PING_AFTER: Duration = Duration::from_secs(15);
-/// By default gRPC servers hang up on a quiet stream that pings more often than every five minutes.
-const TASKS_PING_AFTER: Duration = Duration::from_secs(310);
+/// Load balancers close a connection that is idle for a minute. A server with gRPC's default policy
+/// answers the third ping on a quiet stream with GOAWAY, so the interval is as long as that minute
+/// allows. Such a stream has lasted for minutes, and is reopened at once.
+const TASKS_PING_AFTER: Duration = Duration::from_secs(50);
 
 /// The backend's three servers.
 pub(crate) struct Backend {
@@ -47,74 +50,57 @@ impl Backend {
     }
 
     /// Sends the request, and once more with a new token if the first is refused.
-    pub async fn send(&self, call: &Call) -> Result<(), Error> {
+    pub async fn send(&self, request: &Request) -> Result<(), Error> {
         let session = self.sign_in.session().await?;
-        match self.send_as(&session, call).await {
+        match self.send_as(&session, request).await {
             Err(error) if error.kind == Kind::Unauthenticated => {
                 self.sign_in.discard(&session);
-                self.send_as(&*self.sign_in.session().await?, call).await
+                self.send_as(&*self.sign_in.session().await?, request).await
             }
             outcome => outcome,
         }
     }
 
-    async fn send_as(&self, session: &Session, call: &Call) -> Result<(), Error> {
+    async fn send_as(&self, session: &Session, request: &Request) -> Result<(), Error> {
         if self.takes_gzip.load(Ordering::Relaxed) {
-            match self.unary(session, call, true).await {
+            match self.unary(session, request, true).await {
                 Err(error) if error.is_unsupported() => {}
                 outcome => return outcome,
             }
         }
         // A missing method gives the same code, so only success shows that gzip was the cause.
-        self.unary(session, call, false).await?;
+        self.unary(session, request, false).await?;
         self.takes_gzip.store(false, Ordering::Relaxed);
         Ok(())
     }
 
-    async fn unary(&self, session: &Session, call: &Call, gzip: bool) -> Result<(), Error> {
+    async fn unary(&self, session: &Session, request: &Request, gzip: bool) -> Result<(), Error> {
         let address = &self.ingest.address;
-        let mut client = tonic::client::Grpc::new(self.ingest.channel());
-        if gzip {
-            client = client.send_compressed(CompressionEncoding::Gzip);
-        }
+        let frame = if gzip {
+            request.gzip_frame.clone()
+        } else {
+            request.plain_frame().await?
+        };
+        // tonic sends an empty message, whose body is swapped for the frame that is ready.
+        let channel = self
+            .ingest
+            .channel()
+            .map_request(move |mut http: http::Request<Body>| {
+                if gzip {
+                    http.headers_mut()
+                        .insert("grpc-encoding", HeaderValue::from_static("gzip"));
+                }
+                http.map(|_| Body::new(Full::new(frame.clone())))
+            });
+        let mut client = tonic::client::Grpc::new(channel);
         let ready = client.ready().await;
-        ready.map_err(|error| Error::network(address, &error))?;
-        let request = session.authorize(call.body.clone());
-        let path = PathAndQuery::from_static(call.method.path());
-        match client.unary(request, path, Encoded).await {
-            Ok(_) => Ok(()),
-            Err(status) => {
-                let (method, may_quote) = (call.method.name(), call.records == 0);
-                Err(Error::status(address, method, &status, may_quote))
-            }
-        }
-    }
-}
-
-/// Sends bytes that are protobuf already, so that a retry neither copies nor encodes records.
-struct Encoded;
-
-impl Codec for Encoded {
-    type Encode = Bytes;
-    type Decode = ();
-    type Encoder = Self;
-    type Decoder = ProstDecoder<()>;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self::Decoder {
-        ProstDecoder::default()
-    }
-}
-
-impl Encoder for Encoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn encode(&mut self, body: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        out.put_slice(&body);
-        Ok(())
+        ready.map_err(|error| Error::network(address, error))?;
+        let path = PathAndQuery::from_static(request.method.path());
+        let codec = ProstCodec::<(), ()>::default();
+        let answer = client.unary(session.authorize(()), path, codec).await;
+        let may_quote = request.records == 0;
+        answer
+            .map(drop)
+            .map_err(|status| Error::status(address, request.method.name(), status, may_quote))
     }
 }

@@ -1,18 +1,21 @@
 //! What can go wrong on the way to the backend, in words that are safe to log.
 
 use std::error::Error as StdError;
+use std::fmt;
 use std::iter::successors;
+use std::sync::Arc;
 
 use tonic::{Code, Status};
 
 const MAX_QUOTED_CHARS: usize = 300;
 
-/// A call that failed. It displays the cause and the fix, and holds no record and no secret.
+/// A call that failed. Neither it nor its sources hold a record or a secret.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub(crate) kind: Kind,
     message: String,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
 /// What to do about an [`Error`].
@@ -48,28 +51,38 @@ impl Error {
     }
 
     pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self { kind, message }
+        Self {
+            kind,
+            message: message.into(),
+            source: None,
+        }
+    }
+
+    /// `source` must quote no record and no secret.
+    pub(crate) fn caused_by(mut self, source: impl StdError + Send + Sync + 'static) -> Self {
+        self.source = Some(Arc::new(source));
+        self
     }
 
     /// A failure below HTTP. Its causes come from this side, so they quote no record.
-    pub(crate) fn network(address: &str, error: &(dyn StdError + 'static)) -> Self {
-        let causes = successors(Some(error), |&error| error.source());
-        let cause = printable(&causes.last().unwrap_or(error).to_string());
-        if cause.contains("invalid peer certificate") {
-            let fix = "if a private CA signed it, set `synq.ca_file`";
-            let message = format!("cannot trust {address} ({cause}): {fix}");
-            return Self::new(Kind::Permanent, message);
-        }
-        Self::new(Kind::Outage, format!("cannot reach {address}: {cause}"))
+    pub(crate) fn network(address: &str, error: impl StdError + Send + Sync + 'static) -> Self {
+        let is_untrusted = successors(Some(&error as &dyn StdError), |&error| error.source())
+            .any(|cause| cause.to_string().contains("invalid peer certificate"));
+        let failure = if is_untrusted {
+            let fix = "if a private CA signed its certificate, set `synq.ca_file`";
+            Self::new(Kind::Permanent, format!("cannot trust {address} ({fix})"))
+        } else {
+            Self::new(Kind::Outage, format!("cannot reach {address}"))
+        };
+        failure.caused_by(error)
     }
 
     /// The backend's own words could quote a record, so they are kept only if `may_quote`.
-    pub(crate) fn status(address: &str, method: &str, status: &Status, may_quote: bool) -> Self {
-        if let Some(cause) = status.source() {
-            return Self::network(address, cause);
+    pub(crate) fn status(address: &str, method: &str, status: Status, may_quote: bool) -> Self {
+        if status.source().is_some() {
+            return Self::network(address, ConnectionFailure(status));
         }
-        let kind = Kind::of(status);
+        let kind = Kind::of(&status);
         let mut message = format!("{address} answered {method} with {:?}", status.code());
         // A complaint about the token could quote the token.
         if may_quote && matches!(kind, Kind::Invalid | Kind::NotFound) {
@@ -86,10 +99,34 @@ impl Error {
     }
 }
 
+impl From<Error> for athena_agent_engine::Error {
+    fn from(error: Error) -> Self {
+        Self::external(error)
+    }
+}
+
+/// A status that tonic made from a failed connection. It shows only that failure.
+#[derive(Debug)]
+struct ConnectionFailure(Status);
+
+impl fmt::Display for ConnectionFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.source().map_or(Ok(()), |cause| write!(f, "{cause}"))
+    }
+}
+
+impl StdError for ConnectionFailure {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source()?.source()
+    }
+}
+
 impl Kind {
     fn of(status: &Status) -> Self {
         match status.code() {
             Code::ResourceExhausted | Code::OutOfRange if blames_size(status) => Self::TooLarge,
+            // A proxy in front of the backend has its own limit.
+            _ if status.message().contains("HTTP status code 413") => Self::TooLarge,
             Code::ResourceExhausted => Self::Exhausted,
             Code::InvalidArgument | Code::OutOfRange => Self::Invalid,
             Code::NotFound => Self::NotFound,

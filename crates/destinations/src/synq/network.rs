@@ -8,8 +8,8 @@ use hyper_util::client::proxy::matcher::Intercept;
 use tonic::transport::{self, Channel, ClientTlsConfig};
 use url::Url;
 
+use super::settings::SettingsError;
 use crate::http::{CONNECT_TIMEOUT, Network, USER_AGENT, address, is_tls};
-use crate::synq::SettingsError;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps NAT gateways from forgetting a quiet connection, and notices when one has.

@@ -13,15 +13,15 @@ use tokio::time::Instant;
 use tonic::metadata::AsciiMetadataValue;
 use url::Url;
 
+use super::error::{Error, Kind};
+use super::settings::{ClientSecret, Settings, SettingsError};
 use crate::http::{Network, address};
-use crate::synq::error::{Error, Kind};
-use crate::synq::settings::{ClientSecret, Settings, SettingsError};
 
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_RESPONSE_BYTES: usize = 256 << 10;
 /// For a token that does not say how long it lasts.
 const ASSUMED_LIFETIME_SECONDS: u64 = 600;
-/// How far a `Date` header may lag: it is cut to the second, and then travels.
+/// How far a `Date` header may lag: it is rounded down to the second, and takes time to arrive.
 const DATE_LAG: TimeDelta = TimeDelta::seconds(2);
 
 /// Keeps one token fresh.
@@ -97,7 +97,7 @@ impl SignIn {
             ("client_secret", secret.expose_secret()),
         ];
         let unreachable =
-            |error: reqwest::Error| Error::network(&address(&self.url), &error.without_url());
+            |error: reqwest::Error| Error::network(&address(&self.url), error.without_url());
         let request = self.client.post(self.url.clone()).form(&form);
         let mut response = request.send().await.map_err(unreachable)?;
         let received = Instant::now();
@@ -128,8 +128,8 @@ impl SignIn {
                 Ok(text) => Ok(text.trim_end_matches(['\r', '\n']).into()),
                 Err(cause) => {
                     let path = path.display();
-                    let message = format!("cannot read `synq.client_secret_file` {path}: {cause}");
-                    Err(Error::new(Kind::Permanent, message))
+                    let message = format!("cannot read `synq.client_secret_file` {path}");
+                    Err(Error::new(Kind::Permanent, message).caused_by(cause))
                 }
             },
         }
@@ -163,7 +163,9 @@ impl Session {
         let token = Some(grant.access_token.expose_secret()).filter(|token| !token.is_empty())?;
         let mut authorization: AsciiMetadataValue = format!("Bearer {token}").parse().ok()?;
         authorization.set_sensitive(true);
-        let lifetime = (grant.expires_in.as_u64())
+        let lifetime = grant
+            .expires_in
+            .as_u64()
             .or_else(|| grant.expires_in.as_str()?.parse().ok())
             .unwrap_or(ASSUMED_LIFETIME_SECONDS);
         Some(Self {

@@ -5,148 +5,187 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use athena_agent_engine::error_chain;
 use athena_agent_model::Time;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use chrono::{DateTime, TimeDelta, Utc};
-use prost::bytes::Bytes;
 use prost_types::Timestamp;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{ServiceBuilder, ServiceExt};
 
-use crate::synq::backend::Backend;
-use crate::synq::dry_run::Printer;
-use crate::synq::error::{Error, Kind};
-use crate::synq::wire::{self, Method};
+use super::backend::Backend;
+use super::dry_run::Printer;
+use super::error::{Error, Kind};
+use super::request::{Method, Request, run_blocking};
+use super::wire;
 
-/// gRPC's usual limit, which counts the uncompressed message.
-pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
-pub(crate) const CONCURRENCY: usize = 8;
+/// The most requests in flight, and the most deliveries that hold a page of records.
+const CONCURRENCY: usize = 8;
+/// A try gets its time once more for each so many bytes of its request.
+const BYTES_PER_TRY_TIMEOUT: usize = 8 << 20;
 /// Jitter makes each delay up to twice as long.
 pub(crate) const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_secs(5))
     .with_jitter()
     .without_max_times();
-/// After this many failures in a row, it is more than a hiccup.
+/// After this many failures in a row, the failure is logged as a warning.
 pub(crate) const FAILURES_WORTH_A_WARNING: usize = 4;
 /// How far `state_at` is set back, as the backend's servers need not agree on the time.
 const STATE_MARGIN: TimeDelta = TimeDelta::seconds(5);
 /// 2022-01-02. The backend refuses a `state_at` before that year.
 const EARLIEST_STATE: Time = DateTime::from_timestamp(1_641_081_600, 0).expect("in range");
 
-/// One encoded request.
-#[derive(Clone)]
-pub(crate) struct Call {
-    pub method: Method,
-    pub body: Bytes,
-    pub records: usize,
-}
-
-impl Call {
-    /// Whether to halve it if it is refused as "exhausted", in case the cause is its size.
-    ///
-    /// A small object list waits instead: a crash between its halves would leave half a list.
-    pub fn is_worth_splitting(&self) -> bool {
-        self.records > 1 && (self.method != Method::Objects || self.body.len() > 256 << 10)
-    }
-}
-
-/// How long a request may take.
+/// The waits that tests shorten.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience {
-    pub per_try: Duration,
+pub(crate) struct Timing {
+    pub try_timeout: Duration,
     /// No further try is planned after this.
-    pub in_all: Duration,
+    pub retry_timeout: Duration,
+    pub hello_interval: Duration,
 }
 
-impl Default for Patience {
+impl Default for Timing {
     fn default() -> Self {
         Self {
-            per_try: Duration::from_secs(30),
-            in_all: Duration::from_secs(110),
+            try_timeout: Duration::from_secs(30),
+            retry_timeout: Duration::from_secs(110),
+            hello_interval: Duration::from_secs(120),
         }
     }
 }
 
+enum Target {
+    Live {
+        backend: Arc<Backend>,
+        /// The backend, within the limit on concurrency and the retries.
+        service: BoxCloneSyncService<Request, (), Error>,
+    },
+    DryRun(Arc<Printer>),
+}
+
 pub(crate) struct Transport {
-    stack: BoxCloneSyncService<Call, (), Error>,
-    /// None in a dry run.
-    backend: Option<Arc<Backend>>,
-    patience: Patience,
+    pub timing: Timing,
+    target: Target,
+    pages_in_memory: Semaphore,
     bytes_sent: AtomicU64,
 }
 
 impl Transport {
-    pub fn live(backend: Backend, patience: Patience) -> Self {
+    pub fn live(backend: Backend, timing: Timing) -> Self {
         let backend = Arc::new(backend);
-        let target = backend.clone();
-        let stack = ServiceBuilder::new()
+        let shared = backend.clone();
+        let service = ServiceBuilder::new()
             // Outermost, so that a request that backs off keeps its place and slows the others.
             .concurrency_limit(CONCURRENCY)
-            .retry(Retries::new(patience))
-            .map_err(move |error: BoxError| match error.downcast() {
-                Ok(error) => *error,
-                Err(_elapsed) => patience.exceeded(),
-            })
-            // Inside the retries, so that each try has its own deadline.
-            .timeout(patience.per_try)
-            .service_fn(move |call: Call| {
-                let backend = target.clone();
-                async move { backend.send(&call).await }
+            .retry(Retries::new(timing))
+            .service_fn(move |request: Request| {
+                let backend = shared.clone();
+                async move { try_once(&backend, &request, timing).await }
             });
-        Self {
-            stack: BoxCloneSyncService::new(stack),
-            backend: Some(backend),
-            patience,
-            bytes_sent: AtomicU64::new(0),
-        }
+        let service = BoxCloneSyncService::new(service);
+        Self::new(Target::Live { backend, service }, timing)
     }
 
     pub fn dry_run(out: impl Write + Send + 'static) -> Self {
-        let printer = Arc::new(Printer::new(out));
-        let print = move |call: Call| std::future::ready(printer.print(&call));
+        Self::new(Target::DryRun(Printer::new(out).into()), Timing::default())
+    }
+
+    fn new(target: Target, timing: Timing) -> Self {
         Self {
-            stack: BoxCloneSyncService::new(tower::service_fn(print)),
-            backend: None,
-            patience: Patience::default(),
+            timing,
+            target,
+            pages_in_memory: Semaphore::new(CONCURRENCY),
             bytes_sent: AtomicU64::new(0),
         }
     }
 
+    /// `None` in a dry run.
     pub fn backend(&self) -> Option<&Backend> {
-        self.backend.as_deref()
+        match &self.target {
+            Target::Live { backend, .. } => Some(backend),
+            Target::DryRun(_) => None,
+        }
+    }
+
+    /// Hold this while records are in memory. It keeps a slow backend from piling up a page for each
+    /// topic of each connection.
+    pub async fn reserve_memory(&self) -> SemaphorePermit<'_> {
+        self.pages_in_memory
+            .acquire()
+            .await
+            .expect("it is never closed")
     }
 
     pub fn bytes_sent(&self) -> u64 {
         self.bytes_sent.load(Ordering::Relaxed)
     }
 
-    pub async fn send(&self, call: Call) -> Result<(), Error> {
-        let size = call.body.len();
-        if size > MAX_MESSAGE_BYTES {
-            let message = format!("{size} bytes are more than the backend's 4 MiB");
-            return Err(Error::new(Kind::TooLarge, message));
+    pub async fn send(&self, request: Request) -> Result<(), Error> {
+        let size = request.size;
+        match &self.target {
+            Target::Live { service, .. } => service.clone().oneshot(request).await?,
+            Target::DryRun(printer) => {
+                let printer = printer.clone();
+                let message = request.message().await?;
+                run_blocking(move || printer.print_request(request.method, &message)).await??;
+            }
         }
-        self.stack.clone().oneshot(call).await?;
         self.bytes_sent.fetch_add(size as u64, Ordering::Relaxed);
         Ok(())
     }
 
-    /// Sends no query logs for a made-up connection. Even a refusal of that comes after the token's check.
+    /// As [`Self::send`]. The inner error is a refusal that a request with fewer records might escape.
+    pub async fn offer(&self, request: Request) -> Result<Result<(), Error>, Error> {
+        let has_records = request.records > 0;
+        let is_worth_splitting = request.is_worth_splitting();
+        let Err(error) = self.send(request).await else {
+            return Ok(Ok(()));
+        };
+        match error.kind {
+            Kind::Invalid | Kind::TooLarge if has_records => Ok(Err(error)),
+            // It may be a quota, so it is never held against a single record.
+            Kind::Exhausted if is_worth_splitting => Ok(Err(error)),
+            _ => Err(self.after_envelope_failure(error)),
+        }
+    }
+
+    /// Sends a request without records.
+    pub async fn send_empty(&self, method: Method, envelope: Vec<u8>) -> Result<(), Error> {
+        self.offer(Request::new(method, envelope, Vec::new()).await?)
+            .await?
+    }
+
+    fn after_envelope_failure(&self, error: Error) -> Error {
+        // A likely cause is `state_at`, and the next sign-in reads the backend's clock anew.
+        if let (Kind::Invalid, Some(backend)) = (error.kind, self.backend()) {
+            backend.sign_in.forget();
+        }
+        error
+    }
+
+    /// Prints an encoded message of the task stream, if this is a dry run.
+    pub async fn print_stream_message(&self, message: Vec<u8>) -> Result<(), Error> {
+        let Target::DryRun(printer) = &self.target else {
+            return Ok(());
+        };
+        let printer = printer.clone();
+        run_blocking(move || printer.print_stream_message(&message)).await?
+    }
+
+    /// Sends an empty batch of query logs for a made-up connection. The backend checks the token
+    /// first, so a refusal of that connection also shows that the token is good.
     pub async fn check(&self) -> Result<(), Error> {
         let Some(backend) = self.backend() else {
             return Ok(());
         };
-        let call = Call {
-            method: Method::QueryLogs,
-            body: wire::history::envelope("athena-agent-check").into(),
-            records: 0,
-        };
-        match timeout(self.patience.per_try, backend.send(&call)).await {
-            Ok(Err(error)) if matches!(error.kind, Kind::Invalid | Kind::NotFound) => Ok(()),
-            Ok(outcome) => outcome,
-            Err(_elapsed) => Err(self.patience.exceeded()),
+        let envelope = wire::query::envelope("athena-agent-check");
+        let request = Request::new(Method::QueryLogs, envelope, Vec::new()).await?;
+        match try_once(backend, &request, self.timing).await {
+            Err(error) if matches!(error.kind, Kind::Invalid | Kind::NotFound) => Ok(()),
+            outcome => outcome,
         }
     }
 
@@ -162,7 +201,7 @@ impl Transport {
         let Some(backend) = self.backend() else {
             return Ok(Utc::now());
         };
-        let mut retries = Retries::new(self.patience);
+        let mut retries = Retries::new(self.timing);
         retries.start();
         loop {
             match backend.sign_in.session().await {
@@ -173,11 +212,14 @@ impl Transport {
     }
 }
 
-impl Patience {
-    fn exceeded(self) -> Error {
-        let message = format!("the backend gave no answer within {:?}", self.per_try);
-        Error::new(Kind::Outage, message)
-    }
+async fn try_once(backend: &Backend, request: &Request, timing: Timing) -> Result<(), Error> {
+    let allowed = timing.try_timeout * (1 + request.size / BYTES_PER_TRY_TIMEOUT) as u32;
+    timeout(allowed, backend.send(request))
+        .await
+        .unwrap_or_else(|_| {
+            let message = format!("the backend gave no answer within {allowed:?}");
+            Err(Error::new(Kind::Outage, message))
+        })
 }
 
 /// Decides what is retried. Each request gets its own copy.
@@ -189,9 +231,9 @@ struct Retries {
 }
 
 impl Retries {
-    fn new(patience: Patience) -> Self {
+    fn new(timing: Timing) -> Self {
         Self {
-            budget: patience.in_all,
+            budget: timing.retry_timeout,
             started: None,
             failures: 0,
         }
@@ -208,28 +250,31 @@ impl Retries {
         let delay = BACKOFF.build().nth(self.failures)?;
         self.failures += 1;
         if self.failures == FAILURES_WORTH_A_WARNING {
-            tracing::warn!(%error, "a request keeps failing; still trying");
+            tracing::warn!(
+                error = error_chain(error),
+                "a request keeps failing; still trying"
+            );
         } else {
-            tracing::debug!(%error, ?delay, "retrying a request");
+            tracing::debug!(error = error_chain(error), ?delay, "retrying a request");
         }
         Some(sleep(delay))
     }
 }
 
-impl tower::retry::Policy<Call, (), Error> for Retries {
+impl tower::retry::Policy<Request, (), Error> for Retries {
     type Future = Sleep;
 
-    fn retry(&mut self, call: &mut Call, outcome: &mut Result<(), Error>) -> Option<Sleep> {
+    fn retry(&mut self, request: &mut Request, outcome: &mut Result<(), Error>) -> Option<Sleep> {
         let error = outcome.as_ref().err()?;
-        // If the cause is its size, no wait helps a batch. The caller splits it.
-        if error.kind == Kind::Exhausted && self.failures > 0 && call.is_worth_splitting() {
+        // Waiting does not help if the cause is its size, so the caller splits it instead.
+        if error.kind == Kind::Exhausted && self.failures > 0 && request.is_worth_splitting() {
             return None;
         }
         self.pause_after(error)
     }
 
-    fn clone_request(&mut self, call: &Call) -> Option<Call> {
+    fn clone_request(&mut self, request: &Request) -> Option<Request> {
         self.start();
-        Some(call.clone())
+        Some(request.clone())
     }
 }

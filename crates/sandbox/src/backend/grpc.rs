@@ -25,13 +25,15 @@ use super::{
 };
 use crate::server::cut_connection;
 
-const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// gRPC's usual limit.
+const DEFAULT_MAX_REQUEST_BYTES: usize = 4 << 20;
+const MAX_DECODED_BYTES: usize = 64 << 20;
 
 pub(super) fn router(shared: &Arc<Shared>) -> axum::Router {
-    // Oversized requests are decoded, so that they can be recorded as violations.
+    // Oversized requests are decoded, so that they can be counted.
     let ingest = DwhServiceServer::new(Service(shared.clone()))
         .accept_compressed(CompressionEncoding::Gzip)
-        .max_decoding_message_size(16 * MAX_REQUEST_BYTES);
+        .max_decoding_message_size(MAX_DECODED_BYTES);
     let tasks = DwhAgentServiceServer::new(Service(shared.clone()))
         .accept_compressed(CompressionEncoding::Gzip);
     Routes::new(ingest).add_service(tasks).into_axum_router()
@@ -78,9 +80,13 @@ impl Shared {
     }
 
     fn accept<I: Ingest>(&self, request: I) -> Result<(), Status> {
-        if request.encoded_len() > MAX_REQUEST_BYTES {
-            let violation = self.violation(I::METHOD, "the request is larger than 4 MiB");
-            return Err(Status::resource_exhausted(violation));
+        let limit = self.settings.lock().max_request_bytes;
+        if request.encoded_len() > limit.unwrap_or(DEFAULT_MAX_REQUEST_BYTES) {
+            // The real limit is not published, so to try a large request breaks no rule.
+            self.received.lock().oversized.push(I::METHOD);
+            return Err(Status::resource_exhausted(
+                "received message larger than max",
+            ));
         }
         let now = self.settings.lock().now();
         if let Err(rule) = request.check(now) {

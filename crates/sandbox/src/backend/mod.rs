@@ -65,6 +65,7 @@ struct Settings {
     client_secret: String,
     tokens: HashMap<String, Instant>,
     clock_offset: TimeDelta,
+    max_request_bytes: Option<usize>,
     refuses_gzip: bool,
     lacks_task_service: bool,
     only_counts: bool,
@@ -166,6 +167,11 @@ impl Backend {
     /// the client's clock runs fast.
     pub fn set_clock_offset(&self, offset: TimeDelta) {
         self.settings().clock_offset = offset;
+    }
+
+    /// Refuses larger requests, in place of those past 4 MiB. It never takes more than 64 MiB.
+    pub fn set_max_request_bytes(&self, bytes: usize) {
+        self.settings().max_request_bytes = Some(bytes);
     }
 
     /// Answers compressed requests with `UNIMPLEMENTED`.

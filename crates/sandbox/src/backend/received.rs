@@ -36,6 +36,8 @@ pub struct Received {
     pub records: BTreeMap<&'static str, usize>,
     /// Breaches of the contract, as `method: rule`. Each was refused.
     pub violations: Vec<String>,
+    /// The method of each request that was refused for its size.
+    pub oversized: Vec<&'static str>,
     /// How many tokens were handed out.
     pub sign_ins: usize,
     /// The backend's state, by connection id.

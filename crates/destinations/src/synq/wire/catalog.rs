@@ -1,13 +1,12 @@
 //! Objects, schemas, definitions, constraints and metrics, each as a request that holds only it.
+//! A table that has nothing of a kind gives no bytes.
 
-use athena_agent_model::{
-    Column, Constraint, ConstraintKind, DataType, Metrics, Object, ObjectKind, TableName, Tag,
-};
+use athena_agent_model::{ConstraintKind, DataType, Metrics, ObjectKind, Table, TableName, Tag};
 use athena_agent_proto::ingest as proto;
 use prost::Message;
 use prost_types::Timestamp;
 
-use super::{Form, Origin, timestamp};
+use super::{Form, Origin, fqn, timestamp};
 
 /// Protobuf decoders stop at 100 levels and JSON parsers near 128, of which a field takes two.
 /// The type's text still shows what lies deeper.
@@ -24,11 +23,12 @@ pub(crate) fn envelope(origin: &Origin, upload_id: &str, state_at: Timestamp) ->
     .encode_to_vec()
 }
 
-pub(crate) fn object(origin: &Origin, (name, object): &(TableName, Object), form: Form) -> Vec<u8> {
+pub(crate) fn object(origin: &Origin, table: &Table, form: Form) -> Vec<u8> {
+    let Table { name, object, .. } = table;
     let is_table = object.kind == ObjectKind::Table;
     proto::IngestObjectInformationRequest {
         objects: vec![proto::ObjectInformation {
-            fqn: Some(origin.fqn(name)),
+            fqn: Some(fqn(origin, name)),
             object_native_type: if is_table { "BASE TABLE" } else { "VIEW" }.to_owned(),
             is_view: !is_table,
             is_table,
@@ -40,11 +40,11 @@ pub(crate) fn object(origin: &Origin, (name, object): &(TableName, Object), form
     .encode_to_vec()
 }
 
-pub(crate) fn schema(
-    origin: &Origin,
-    (name, columns): &(TableName, Vec<Column>),
-    form: Form,
-) -> Vec<u8> {
+pub(crate) fn schema(origin: &Origin, table: &Table, form: Form) -> Vec<u8> {
+    let Table { name, columns, .. } = table;
+    if columns.is_empty() {
+        return Vec::new();
+    }
     let columns = (1..)
         .zip(columns)
         .map(|(position, column)| proto::SchemaColumn {
@@ -59,7 +59,7 @@ pub(crate) fn schema(
         });
     proto::IngestSchemasRequest {
         schemas: vec![proto::Schema {
-            fqn: Some(origin.fqn(name)),
+            fqn: Some(fqn(origin, name)),
             columns: columns.collect(),
         }],
         ..Default::default()
@@ -93,10 +93,18 @@ fn tags(tags: &[Tag]) -> Vec<proto::Tag> {
     tags.iter().map(tag).collect()
 }
 
-pub(crate) fn definition(origin: &Origin, (name, sql): &(TableName, String), _: Form) -> Vec<u8> {
+pub(crate) fn definition(origin: &Origin, table: &Table, _: Form) -> Vec<u8> {
+    let Table {
+        name,
+        sql: Some(sql),
+        ..
+    } = table
+    else {
+        return Vec::new();
+    };
     proto::IngestSqlDefinitionsRequest {
         sql_definitions: vec![proto::SqlDefinition {
-            fqn: Some(origin.fqn(name)),
+            fqn: Some(fqn(origin, name)),
             sql: sql.clone(),
         }],
         ..Default::default()
@@ -104,11 +112,13 @@ pub(crate) fn definition(origin: &Origin, (name, sql): &(TableName, String), _: 
     .encode_to_vec()
 }
 
-pub(crate) fn constraints(
-    origin: &Origin,
-    (name, constraints): &(TableName, Vec<Constraint>),
-    _: Form,
-) -> Vec<u8> {
+pub(crate) fn constraints(origin: &Origin, table: &Table, _: Form) -> Vec<u8> {
+    let Table {
+        name, constraints, ..
+    } = table;
+    if constraints.is_empty() {
+        return Vec::new();
+    }
     let constraints = constraints.iter().map(|constraint| proto::TableConstraint {
         name: match constraint.kind {
             ConstraintKind::PartitionBy => "partition_by",
@@ -123,7 +133,7 @@ pub(crate) fn constraints(
     });
     proto::IngestTableConstraintsRequest {
         table_constraints: vec![proto::TableConstraints {
-            fqn: Some(origin.fqn(name)),
+            fqn: Some(fqn(origin, name)),
             constraints: constraints.collect(),
         }],
         ..Default::default()
@@ -131,11 +141,14 @@ pub(crate) fn constraints(
     .encode_to_vec()
 }
 
-pub(crate) fn metrics(origin: &Origin, (name, metrics): &(TableName, Metrics), _: Form) -> Vec<u8> {
+pub(crate) fn metrics(origin: &Origin, name: &TableName, metrics: &Metrics) -> Vec<u8> {
+    if metrics.row_count.is_none() && metrics.size_bytes.is_none() && metrics.updated_at.is_none() {
+        return Vec::new();
+    }
     let signed = |number: Option<u64>| number?.try_into().ok();
     proto::IngestObjectMetricsRequest {
         metrics: vec![proto::ObjectMetrics {
-            fqn: Some(origin.fqn(name)),
+            fqn: Some(fqn(origin, name)),
             row_count: signed(metrics.row_count),
             updated_at: metrics.updated_at.map(timestamp),
             size_bytes: signed(metrics.size_bytes),

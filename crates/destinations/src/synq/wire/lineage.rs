@@ -1,32 +1,43 @@
 //! The edges into one object, as a request that holds only them.
 
-use athena_agent_model::{ColumnFlow, Lineage, LineageSource, TableName};
+use athena_agent_model::{ColumnFlow, DatabaseName, LineageSource, TableName};
 use athena_agent_proto::ingest::{self as proto, lineage_scope::Scope};
+use athena_agent_store::LineageRecord;
 use prost::Message;
 use prost_types::Timestamp;
 
-use super::{Form, Origin, upload_id};
-use crate::synq::Replace;
+use super::{Form, Origin, fqn, upload_id};
 
-/// Each has a new `upload_id`, as the backend drops a request whose id it has seen.
+/// The scope in which the backend expires all the edges that it holds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Replace {
+    Database(DatabaseName),
+    Connection,
+}
+
+/// Without `replace`, it merges. Each has a new `upload_id`, as the backend drops a request whose id it has seen.
 pub(crate) fn envelope(
     origin: &Origin,
     state_at: Timestamp,
     source: LineageSource,
-    replace: &Replace,
+    replace: Option<&Replace>,
 ) -> Vec<u8> {
     let source = match source {
         LineageSource::Views => proto::LineageSource::ViewDefinition,
         LineageSource::History => proto::LineageSource::QueryHistory,
     };
     let scope = match replace {
-        Replace::Merge => None,
-        Replace::Database(name) => {
-            let schema = format!("{}.{}", origin.catalog(name.catalog()), name.database());
+        None => None,
+        Some(Replace::Database(name)) => {
+            let schema = format!(
+                "{}.{}",
+                origin.catalog_spelling(name.catalog()),
+                name.database()
+            );
             let schemas = vec![schema];
             Some(Scope::Schemas(proto::SchemasScope { schemas }))
         }
-        Replace::Connection => Some(Scope::WholeConnection(proto::WholeConnectionScope {})),
+        Some(Replace::Connection) => Some(Scope::WholeConnection(proto::WholeConnectionScope {})),
     };
     let mode = match scope {
         Some(_) => proto::LineageReplaceMode::ReplaceScope,
@@ -44,15 +55,11 @@ pub(crate) fn envelope(
     .encode_to_vec()
 }
 
-pub(crate) fn edges(
-    origin: &Origin,
-    lineage: &Lineage,
-    form: Form,
-    is_view: &dyn Fn(&TableName) -> bool,
-) -> Vec<u8> {
+pub(crate) fn edges(origin: &Origin, record: &LineageRecord, form: Form) -> Vec<u8> {
+    let lineage = &record.lineage;
     let node = |name: &TableName| proto::LineageNode {
-        fqn: Some(origin.fqn(name)),
-        domain: match is_view(name) {
+        fqn: Some(fqn(origin, name)),
+        domain: match record.views.contains(name) {
             true => proto::LineageObjectDomain::View.into(),
             false => proto::LineageObjectDomain::Table.into(),
         },

@@ -14,8 +14,8 @@ use prost::Message;
 use prost_types::Timestamp;
 
 use super::{ATHENA, timestamp};
-use crate::synq::transport::MAX_MESSAGE_BYTES;
-use crate::synq::{Hello, LogLine};
+use crate::synq::messages::{Hello, LogLine};
+use crate::synq::request::MAX_MESSAGE_BYTES;
 
 /// Errors and log lines are cut to this.
 const MAX_TEXT_BYTES: usize = 8 << 10;
@@ -79,7 +79,7 @@ fn shortened(mut text: String) -> String {
     text
 }
 
-/// The error is fit to be the task's reply.
+/// An error's text is sent as the task's reply.
 pub(crate) fn task(task: proto::AgentTask) -> Result<Task, String> {
     let command = match task.command {
         Some(agent_task::Command::FetchFullCatalog(_)) => Command::Catalog,

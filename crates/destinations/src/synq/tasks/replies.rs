@@ -1,4 +1,4 @@
-//! Which tasks have run and which replies are owed, in bounded memory. No I/O.
+//! Which tasks have run and which replies are queued, in bounded memory. No I/O.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -8,28 +8,28 @@ use crate::synq::wire::task::Reply;
 
 /// How many finished tasks are recognised when they are delivered again.
 const REMEMBERED_TASKS: usize = 10_000;
-const MAX_OWED_BYTES: usize = 32 << 20;
+const MAX_QUEUED_BYTES: usize = 32 << 20;
 const MAX_SENT_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct ReplyTracker {
     /// The ids of running and of remembered tasks.
     known: HashSet<String>,
     /// The remembered ones, oldest first.
     finished: VecDeque<String>,
-    owed: Replies<MAX_OWED_BYTES>,
+    queued: Replies<MAX_QUEUED_BYTES>,
     /// The latest replies on this stream.
     sent: Replies<MAX_SENT_BYTES>,
     /// The latest on earlier streams. Nothing acknowledges a reply, so they may have been lost.
-    in_doubt: Replies<MAX_SENT_BYTES>,
+    unconfirmed: Replies<MAX_SENT_BYTES>,
 }
 
-impl Ledger {
-    /// Whether the task was delivered before. If its reply may have been lost, that is owed again.
-    pub fn recognise(&mut self, task_id: &str) -> bool {
+impl ReplyTracker {
+    /// Whether the task was delivered before. If its reply may have been lost, that is queued again.
+    pub fn note_delivery(&mut self, task_id: &str) -> bool {
         let is_known = self.known.contains(task_id);
-        if is_known && let Some(reply) = self.in_doubt.take(task_id) {
-            self.owe(reply);
+        if is_known && let Some(reply) = self.unconfirmed.take(task_id) {
+            self.enqueue(reply);
         }
         is_known
     }
@@ -47,21 +47,21 @@ impl Ledger {
         }
     }
 
-    pub fn owe(&mut self, reply: Reply) {
-        let dropped = self.owed.push(reply);
+    pub fn enqueue(&mut self, reply: Reply) {
+        let dropped = self.queued.push(reply);
         if dropped > 0 {
             tracing::warn!(dropped, "too many task replies are waiting for the stream");
         }
     }
 
-    pub fn owes_replies(&self) -> bool {
-        !self.owed.queue.is_empty()
+    pub fn has_queued_replies(&self) -> bool {
+        !self.queued.queue.is_empty()
     }
 
-    /// The oldest reply that is owed, which now counts as sent.
+    /// The oldest reply that is queued, which now counts as sent.
     pub fn next_reply(&mut self) -> Option<Reply> {
-        let reply = self.owed.pop()?;
-        if weight(&reply) <= MAX_SENT_BYTES {
+        let reply = self.queued.pop()?;
+        if size_in_memory(&reply) <= MAX_SENT_BYTES {
             self.sent.push(reply.clone());
         }
         Some(reply)
@@ -69,7 +69,7 @@ impl Ledger {
 
     pub fn stream_ended(&mut self) {
         while let Some(reply) = self.sent.pop() {
-            self.in_doubt.push(reply);
+            self.unconfirmed.push(reply);
         }
     }
 }
@@ -82,9 +82,9 @@ struct Replies<const LIMIT: usize> {
 }
 
 impl<const LIMIT: usize> Replies<LIMIT> {
-    /// Returns how many had to make way.
+    /// Returns how many older replies were dropped.
     fn push(&mut self, reply: Reply) -> usize {
-        self.bytes += weight(&reply);
+        self.bytes += size_in_memory(&reply);
         self.queue.push_back(reply);
         let mut dropped = 0;
         while self.bytes > LIMIT && self.pop().is_some() {
@@ -107,12 +107,12 @@ impl<const LIMIT: usize> Replies<LIMIT> {
 
     fn remove(&mut self, index: usize) -> Option<Reply> {
         let reply = self.queue.remove(index)?;
-        self.bytes -= weight(&reply);
+        self.bytes -= size_in_memory(&reply);
         Some(reply)
     }
 }
 
-fn weight(reply: &Reply) -> usize {
+fn size_in_memory(reply: &Reply) -> usize {
     size_of::<Reply>() + reply.encoded_len()
 }
 
@@ -125,13 +125,17 @@ mod tests {
 
     #[test]
     fn finished_tasks_are_forgotten_in_time_and_running_ones_never() {
-        let mut ledger = Ledger::default();
-        ledger.start("running".into());
+        let mut tracker = ReplyTracker::default();
+        tracker.start("running".into());
         for id in 0..=REMEMBERED_TASKS {
-            ledger.start(id.to_string());
-            ledger.finish(id.to_string());
+            tracker.start(id.to_string());
+            tracker.finish(id.to_string());
         }
-        assert!(ledger.recognise("running") && ledger.recognise("1") && !ledger.recognise("0"));
+        assert!(
+            tracker.note_delivery("running")
+                && tracker.note_delivery("1")
+                && !tracker.note_delivery("0")
+        );
     }
 
     proptest! {
@@ -143,7 +147,7 @@ mod tests {
             let all: Vec<_> = sizes.iter().map(reply).collect();
             let mut replies = Replies::<8000>::default();
             let dropped: usize = all.iter().map(|reply| replies.push(reply.clone())).sum();
-            let fits = |from: usize| all[from..].iter().map(weight).sum::<usize>() <= 8000;
+            let fits = |from: usize| all[from..].iter().map(size_in_memory).sum::<usize>() <= 8000;
             prop_assert!(fits(dropped) && (dropped == 0 || !fits(dropped - 1)));
             prop_assert_eq!(&Vec::from_iter(std::iter::from_fn(|| replies.pop())), &all[dropped..]);
             prop_assert_eq!(replies.bytes, 0);

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
+use athena_agent_engine::error_chain;
 use athena_agent_model::Time;
 use athena_agent_proto::agent::dwh_agent_service_client::DwhAgentServiceClient;
 use athena_agent_proto::agent::{AgentTask, ConnectRequest};
@@ -15,18 +16,20 @@ use tokio::time::{Instant, sleep};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use super::Hello;
 use crate::synq::backend::Backend;
 use crate::synq::error::{Error, Kind};
+use crate::synq::messages::Hello;
 use crate::synq::transport::{BACKOFF, FAILURES_WORTH_A_WARNING};
 use crate::synq::wire;
 
-/// The server sends no headers before its first task, so a stream that lasts this long counts as taken.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// The server sends no headers before its first task, so a stream that lasts this long counts as open.
+const ASSUMED_OPEN_AFTER: Duration = Duration::from_secs(1);
 /// After a stream that lasted this long, the backoff starts over.
 const HEALTHY_AGE: Duration = Duration::from_secs(15);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 const PAUSE_IF_UNSUPPORTED: Duration = Duration::from_secs(600);
+
+pub(in crate::synq) type MakeHello<'a> = dyn Fn() -> BoxFuture<'static, Hello> + Sync + 'a;
 
 pub(super) enum Event {
     /// The stream takes messages. Dropping the sender ends our half of it.
@@ -38,7 +41,8 @@ pub(super) enum Event {
 
 pub(super) async fn maintain(
     backend: &Backend,
-    hello: impl Fn() -> BoxFuture<'static, Hello>,
+    hello: &MakeHello<'_>,
+    hello_interval: Duration,
     events: mpsc::Sender<Event>,
     shutdown: CancellationToken,
 ) -> Infallible {
@@ -46,22 +50,38 @@ pub(super) async fn maintain(
     while !shutdown.is_cancelled() {
         let greeting = wire::task::hello(hello().await);
         let opened = Instant::now();
-        let Err(error) = listen(backend, greeting, &events).await;
+        // Whatever waits in this channel is lost with the stream.
+        let (sender, receiver) = mpsc::channel(1);
+        let repeating = repeat_hello(hello, hello_interval, sender.downgrade());
+        let Err(error) = tokio::select! {
+            ended = listen(backend, greeting, sender, receiver, &events) => ended,
+            never = repeating => match never {},
+        };
         _ = events.send(Event::Down).await;
         if opened.elapsed() >= HEALTHY_AGE {
             failures = 0;
         }
         let pause = if error.is_unsupported() {
-            tracing::debug!(%error, "the backend hands out no tasks");
+            tracing::debug!(
+                error = error_chain(&error),
+                "the backend hands out no tasks"
+            );
             PAUSE_IF_UNSUPPORTED
         } else {
             let mut pauses = BACKOFF.with_max_delay(MAX_PAUSE).build();
             let pause = pauses.nth(failures.min(16)).unwrap_or(MAX_PAUSE);
             failures += 1;
             if failures == FAILURES_WORTH_A_WARNING {
-                tracing::warn!(%error, "the task stream is down; still trying");
+                tracing::warn!(
+                    error = error_chain(&error),
+                    "the task stream is down; still trying"
+                );
             } else {
-                tracing::debug!(%error, ?pause, "reopening the task stream");
+                tracing::debug!(
+                    error = error_chain(&error),
+                    ?pause,
+                    "reopening the task stream"
+                );
             }
             pause
         };
@@ -70,23 +90,39 @@ pub(super) async fn maintain(
     std::future::pending().await
 }
 
+/// The vendor's agent repeats `Hello`, so the backend may take one that does not for gone.
+/// The sender is weak so that it does not keep the stream open at shutdown.
+async fn repeat_hello(
+    hello: &MakeHello<'_>,
+    interval: Duration,
+    stream: mpsc::WeakSender<ConnectRequest>,
+) -> Infallible {
+    loop {
+        sleep(interval).await;
+        let message = wire::task::hello(hello().await);
+        if let Some(stream) = stream.upgrade() {
+            _ = stream.send(message).await;
+        }
+    }
+}
+
 /// Runs one stream, and says why it ended.
 async fn listen(
     backend: &Backend,
     hello: ConnectRequest,
+    sender: mpsc::Sender<ConnectRequest>,
+    receiver: mpsc::Receiver<ConnectRequest>,
     events: &mpsc::Sender<Event>,
 ) -> Result<Infallible, Error> {
     let address = &backend.tasks.address;
     let session = backend.sign_in.session().await?;
     let failed = |status| {
-        let error = Error::status(address, "Connect", &status, false);
+        let error = Error::status(address, "Connect", status, false);
         if error.kind == Kind::Unauthenticated {
             backend.sign_in.discard(&session);
         }
         error
     };
-    // Whatever waits in this channel is lost with the stream.
-    let (sender, receiver) = mpsc::channel(1);
     let (connected, is_connected) = oneshot::channel();
     // The transport asks for the first message only once it has a connection.
     let greeting = stream::once(async move {
@@ -98,7 +134,7 @@ async fn listen(
     let mut opening = pin!(client.connect(session.authorize(outbound)));
     let early = tokio::select! {
         response = &mut opening => Some(response.map_err(failed)?),
-        () = is_connected.then(|_| sleep(SETTLING_TIME)) => None,
+        () = is_connected.then(|_| sleep(ASSUMED_OPEN_AFTER)) => None,
     };
     _ = events.send(Event::Up(sender)).await;
     let mut inbound = match early {
