@@ -1,5 +1,8 @@
 //! Where records go. Each destination is one folder, which implements the engine's
 //! [`Destination`](athena_agent_engine::delivery::Destination) and reads the store from its own position.
 
+pub mod files;
 pub mod http;
+mod json_lines;
+pub mod openlineage;
 pub mod synq;

@@ -4,11 +4,13 @@
 
 mod aws;
 mod backend;
+mod consumer;
 mod lake;
 mod server;
 
 pub use aws::{Answer, Aws, AwsFault, Call};
 pub use backend::{Backend, BackendCall, BackendFault, Held, Received, Upload, dotted};
+pub use consumer::{Consumer, ConsumerCall, ConsumerFault};
 pub use lake::{
     Catalog, Lake, Query, StorageClass, WorkGroup, hive_table, orc_file, parquet_file, view,
 };

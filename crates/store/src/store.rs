@@ -117,6 +117,13 @@ impl Store {
         Spool::new(self.file.path().parent().unwrap_or(Path::new(".")))
     }
 
+    /// Bytes that spill to a nameless file beside the store, where a host without `/tmp` has room too.
+    pub fn scratch_file(&self) -> tempfile::SpooledTempFile {
+        const MAX_MEMORY_BYTES: usize = 256 << 10;
+        let folder = self.file.path().parent().unwrap_or(Path::new("."));
+        tempfile::spooled_tempfile_in(MAX_MEMORY_BYTES, folder)
+    }
+
     /// Runs `work` on one consistent state of the store.
     pub async fn read<T: Send + 'static>(
         self: &Arc<Self>,

@@ -1,0 +1,89 @@
+//! Remembers, in the archive itself, the last row that it holds of each table.
+//!
+//! A new store gives all current state again. The index is what keeps a host without a lasting disk
+//! from archiving the whole catalog at each start.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{BufReader, BufWriter};
+
+use athena_agent_engine::Error;
+use athena_agent_model::TableName;
+use athena_agent_store::{Transaction, digest};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+
+/// Dropped tables are looked for once the index holds this many entries more than twice the catalog.
+const MAX_SPARE_ENTRIES: usize = 1000;
+
+/// The index of one topic of one connection. Tables are keyed by a digest of their name, to keep it small.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Index {
+    /// A digest of the fingerprint of each table's last row.
+    rows: BTreeMap<i64, i64>,
+    /// The tables whose last row holds edges.
+    with_edges: BTreeMap<i64, TableName>,
+    #[serde(skip)]
+    has_changed: bool,
+}
+
+impl Index {
+    pub fn decode(content: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_reader(BufReader::new(GzDecoder::new(content)))
+    }
+
+    /// Its file, if it has changed since it was last decoded or encoded.
+    pub fn encode_if_changed(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        if !std::mem::take(&mut self.has_changed) {
+            return Ok(None);
+        }
+        let mut writer = BufWriter::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        serde_json::to_writer(&mut writer, self).map_err(Error::external)?;
+        let encoder = writer
+            .into_inner()
+            .map_err(|error| Error::external(error.into_error()))?;
+        encoder.finish().map(Some).map_err(Error::external)
+    }
+
+    /// Notes a table's latest row. False if that was its last row already.
+    pub fn insert(&mut self, table: &TableName, fingerprint: &str, has_edges: bool) -> bool {
+        let key = digest(table);
+        let row = digest(fingerprint);
+        if self.rows.insert(key, row) == Some(row) {
+            return false;
+        }
+        if has_edges {
+            self.with_edges.insert(key, table.clone());
+        } else {
+            self.with_edges.remove(&key);
+        }
+        self.has_changed = true;
+        true
+    }
+
+    pub fn tables_with_edges(&self) -> Vec<TableName> {
+        self.with_edges.values().cloned().collect()
+    }
+
+    /// Forgets tables that are gone, once there are many. Jobs can make a new name at each run.
+    pub fn prune(&mut self, store: &Transaction<'_>) -> Result<(), athena_agent_store::Error> {
+        let tables = store.table_count()? as usize;
+        if tables == 0 || self.rows.len() <= 2 * tables + MAX_SPARE_ENTRIES {
+            return Ok(());
+        }
+        let mut current = HashSet::new();
+        let mut after = None;
+        loop {
+            let mut page = store.objects_by_name(after.as_ref())?;
+            current.extend(page.iter().map(|(name, _)| digest(name)));
+            match page.pop() {
+                Some((last, _)) => after = Some(last),
+                None => break,
+            }
+        }
+        self.rows
+            .retain(|key, _| current.contains(key) || self.with_edges.contains_key(key));
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! Delivers from a real store to a consumer over HTTP, and to files in a folder.
+
+mod archive;
+mod archive_faults;
+mod events;
+mod rig;
+mod transport;
