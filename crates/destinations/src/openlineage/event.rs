@@ -220,7 +220,7 @@ fn flow_of(store: &Transaction<'_>, query: &Query) -> Result<Option<Flow>, Error
         WriteEffect::Create | WriteEffect::Rename => {
             has_write_kind(query) || !origins.upstreams.is_empty()
         }
-        WriteEffect::Reshape => false,
+        WriteEffect::Alter | WriteEffect::Drop => false,
     };
     Ok(moves_rows.then_some(Flow {
         upstreams: origins.upstreams,

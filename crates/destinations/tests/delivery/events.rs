@@ -154,7 +154,7 @@ async fn reads_plain_ddl_and_writes_into_short_lived_tables_send_nothing() {
     rig.add_query(&read);
     add_insert(&rig, "copy", "mart.revenue__dbt_tmp", 8);
     for (kind, effect) in [
-        ("DROP_TABLE", WriteEffect::Reshape),
+        ("DROP_TABLE", WriteEffect::Drop),
         ("CREATE_TABLE", WriteEffect::Create),
     ] {
         let mut ddl = insert(kind, "mart.revenue", 7);
