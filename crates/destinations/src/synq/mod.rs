@@ -19,6 +19,8 @@ mod request;
 mod settings;
 mod sign_in;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod wire;
 

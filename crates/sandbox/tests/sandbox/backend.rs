@@ -126,7 +126,8 @@ async fn what_the_contract_forbids_is_refused() {
         Code::Unimplemented
     );
     let received = backend.received();
-    assert_eq!((received.violations.len(), received.order.len()), (3, 0));
+    assert_eq!((received.violations.len(), received.order.len()), (2, 0));
+    assert_eq!(received.oversized, ["IngestLineage"]);
 }
 
 #[tokio::test]

@@ -1,200 +1,241 @@
 //! A backend that refuses, stalls or loses replies.
 
-use athena_agent_model::Object;
+use athena_agent_engine::Error as EngineError;
+use athena_agent_model::{LineageSource, Metrics, Time};
+use athena_agent_proto::ingest::QueryLog;
 use athena_agent_sandbox::BackendFault::{DropReply, Refuse, Stall};
-use chrono::TimeDelta;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::synq::Error;
 
-const BRIEF: Patience = Patience {
-    per_try: Duration::from_secs(30),
-    in_all: Duration::from_millis(200),
-};
+fn logs(rig: &Rig) -> Vec<QueryLog> {
+    let requests = rig.take_received().query_logs.into_iter();
+    requests.flat_map(|request| request.query_logs).collect()
+}
 
-#[tokio::test]
-async fn refusals_stalls_and_lost_replies_deliver_each_log_once() {
-    let per_try = Duration::from_secs(1);
-    let rig = Rig::with(Patience {
-        per_try,
-        ..Patience::default()
-    })
-    .await;
-    rig.fail_next([Refuse(Code::Unavailable), Stall, DropReply]);
-    assert_eq!(rig.send_logs(&logs(3)).await.unwrap().accepted, 3);
-    assert_eq!(rig.backend.received().records["IngestQueryLogs"], 3);
+fn cause(error: EngineError) -> Error {
+    let EngineError::External(error) = error else {
+        panic!("not the destination's error: {error}");
+    };
+    *error.downcast().unwrap()
 }
 
 #[tokio::test]
-async fn an_outage_or_a_spent_quota_ends_in_an_error_and_blames_no_record() {
+async fn refusals_stalls_and_lost_replies_deliver_each_log_once() {
+    let try_timeout = Duration::from_secs(1);
+    let rig = Rig::with(Timing {
+        try_timeout,
+        ..Timing::default()
+    })
+    .await;
+    rig.fail_next([Refuse(Code::Unavailable), Stall, DropReply]);
+    assert_eq!(rig.send_queries(3).await.unwrap().records, 3);
+    assert_eq!(logs(&rig).len(), 3);
+}
+
+#[tokio::test]
+async fn an_outage_or_a_spent_quota_is_an_error_and_loses_nothing() {
     for code in [Code::Unavailable, Code::ResourceExhausted] {
-        let rig = Rig::with(BRIEF).await;
+        let retry_timeout = Duration::from_millis(200);
+        let rig = Rig::with(Timing {
+            retry_timeout,
+            ..Timing::default()
+        })
+        .await;
         rig.refuse(code, "SELECT");
-        assert!(rig.send_logs(&logs(2)).await.unwrap_err().is_transient());
+        assert!(cause(rig.send_queries(2).await.unwrap_err()).is_transient());
+        rig.stop_faults();
+        assert_eq!(rig.counts_of(Topic::Queries).await, (2, 0));
     }
+}
+
+#[tokio::test]
+async fn a_broken_connection_is_kept_as_the_source() {
+    let rig = Rig::with(Timing {
+        retry_timeout: Duration::ZERO,
+        ..Timing::default()
+    })
+    .await;
+    rig.fail_next([DropReply]);
+    let error = rig.send_queries(1).await.unwrap_err();
+    assert!(error_chain(&error).starts_with("cannot reach 127.0.0.1:"));
+    assert!(std::error::Error::source(&error).is_some());
 }
 
 #[tokio::test]
 async fn a_backend_with_a_lower_limit_gets_smaller_batches() {
     let rig = Rig::start().await;
     rig.backend
-        .on_call(|call| (call.encoded.len() > 4000).then_some(Refuse(Code::ResourceExhausted)));
-    let receipt = rig.upload().schemas(&tables(100, column("int"))).await;
-    assert_eq!(receipt.unwrap(), Receipt::accepting(100));
-    assert_eq!(rig.backend.received().records["IngestSchemas"], 100);
+        .on_call(|call| (call.encoded.len() > 8000).then_some(Refuse(Code::ResourceExhausted)));
+    assert_eq!(rig.send_queries(100).await.unwrap().records, 100);
+    assert_eq!(logs(&rig).len(), 100);
 }
 
 #[tokio::test]
 async fn refused_gzip_falls_back_to_plain() {
     let rig = Rig::start().await;
     rig.backend.refuse_gzip();
-    assert_eq!(rig.send_logs(&logs(1)).await.unwrap().accepted, 1);
+    assert_eq!(rig.send_queries(1).await.unwrap().records, 1);
     rig.refuse(Code::Unimplemented, "");
-    assert!(rig.send_logs(&logs(1)).await.unwrap_err().is_unsupported());
+    assert!(cause(rig.send_queries(1).await.unwrap_err()).is_unsupported());
 }
 
 #[tokio::test]
-async fn a_refused_envelope_fails_the_call_and_sends_no_empty_object_list() {
+async fn a_refused_envelope_fails_the_delivery_and_sends_no_empty_object_list() {
     for code in [Code::InvalidArgument, Code::NotFound] {
         let rig = Rig::start().await;
-        rig.refuse(code, "lake");
-        rig.send_logs(&logs(1)).await.unwrap_err();
-        rig.send_lineage(Replace::Connection, &[fed("v", 1, "c")])
-            .await
-            .unwrap_err();
-        rig.upload()
-            .objects(&tables(5, Object::default()))
-            .await
-            .unwrap_err();
-        assert!(rig.backend.received().order.is_empty());
+        let calls = rig.refuse(code, "lake");
+        let mut tables = tables(5);
+        for table in &mut tables {
+            table.columns.clear();
+            table.sql = None;
+        }
+        rig.list(&tables);
+        rig.deliver(Topic::Catalog).await.unwrap_err();
+        // The whole list, and at most the same again as a batch.
+        assert!(
+            calls
+                .lock()
+                .iter()
+                .filter(|method| **method == "IngestObjectInformation")
+                .count()
+                <= 2
+        );
+        rig.send_queries(1).await.unwrap_err();
+        rig.put_lineage(&[fed(LineageSource::Views, "shop.v", 1)]);
+        rig.deliver(Topic::ViewLineage).await.unwrap_err();
     }
 }
 
 #[tokio::test]
-async fn an_envelope_that_is_refused_for_a_while_costs_no_record() {
-    for refusals in 0..16_u32 {
+async fn a_backend_that_refuses_everything_costs_few_requests_and_no_record() {
+    let rig = Rig::start().await;
+    let tables = tables(500);
+    rig.list(&tables);
+    rig.measure(
+        &tables,
+        Metrics {
+            row_count: Some(1),
+            ..Metrics::default()
+        },
+    );
+    rig.add_queries(&queries(500));
+    for (topic, marker) in [(Topic::Metrics, "shop"), (Topic::Queries, "primary")] {
+        let calls = rig.refuse(Code::InvalidArgument, marker);
+        assert_eq!(rig.counts_of(topic).await, (0, 500));
+        // The batch, its envelope alone, and a sample of five.
+        assert_eq!(calls.lock().len(), 7);
+        rig.stop_faults();
+        assert_eq!(rig.counts_of(topic).await, (500, 0));
+        assert_eq!(rig.counts_of(topic).await, (0, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_spell_of_refusals_of_any_length_sends_no_log_without_its_text() {
+    for count in [1, 3, 12] {
         let rig = Rig::start().await;
-        // Each bit fails one call. In 0b0101 the record fails twice while its envelope passes twice.
-        let mut calls = 0..;
-        rig.backend.on_call(move |_| {
-            (refusals >> calls.next()? & 1 == 1).then_some(Refuse(Code::InvalidArgument))
-        });
-        if let Ok(receipt) = rig.upload().definitions(&tables(1, "sql".into())).await {
-            assert_eq!(receipt.rejected.len(), usize::from(refusals == 0b0101));
+        for length in 1..12 {
+            let mut calls = 0..;
+            rig.backend.on_call(move |call| {
+                let has_records = String::from_utf8_lossy(&call.encoded).contains("primary");
+                (has_records && calls.next()? < length).then_some(Refuse(Code::InvalidArgument))
+            });
+            rig.send_queries(count).await.unwrap();
+            rig.stop_faults();
+            rig.deliver(Topic::Queries).await.unwrap();
+            let texts: Vec<_> = logs(&rig).into_iter().map(|log| log.sql).collect();
+            assert_eq!(texts, vec!["SELECT ?"; count], "after {length} refusals");
         }
     }
 }
 
 #[tokio::test]
-async fn logs_that_are_all_refused_are_not_given_up() {
+async fn a_log_goes_without_its_text_only_once_another_has_been_taken() {
     let rig = Rig::start().await;
-    rig.refuse(Code::InvalidArgument, "primary");
-    let error = rig.send_logs(&logs(10)).await.unwrap_err();
-    assert!(error.to_string().contains("every query log"), "{error}");
+    rig.refuse(Code::InvalidArgument, "poison");
+    let mut poisoned = queries(1);
+    poisoned[0].sql = "poison".into();
+    rig.add_queries(&poisoned);
+    assert_eq!(rig.counts_of(Topic::Queries).await, (0, 1));
+    assert_eq!(rig.send_queries(1).await.unwrap().records, 2);
+    let texts: Vec<_> = logs(&rig)
+        .into_iter()
+        .map(|log| (log.sql, log.is_truncated))
+        .collect();
+    assert_eq!(texts, [("SELECT ?".into(), false), (String::new(), true)]);
 }
 
 #[tokio::test]
-async fn an_object_stays_in_the_list_without_its_details() {
+async fn the_backends_words_about_a_record_are_not_kept() {
     let rig = Rig::start().await;
-    rig.refuse(Code::InvalidArgument, "poison");
-    let mut objects = tables(4, Object::default());
-    objects[1].1.comment = Some("poison".into());
-    objects[2].1.comment = Some("x".repeat(5 << 20));
-    assert_eq!(
-        rig.upload().objects(&objects).await.unwrap(),
-        Receipt::accepting(4)
+    rig.refuse(Code::InvalidArgument, "BASE TABLE");
+    rig.list(&tables(1));
+    let error = error_chain(&rig.deliver(Topic::Catalog).await.unwrap_err());
+    assert!(
+        error.contains("InvalidArgument") && !error.contains("injected"),
+        "{error}"
     );
-    let got = rig.backend.received();
-    assert_eq!(got.records["IngestObjectInformation"], 4);
-    assert!(got.objects.iter().all(|list| !list.objects.is_empty()));
-}
-
-#[tokio::test]
-async fn a_log_goes_without_its_text_and_lineage_without_its_columns() {
-    let rig = Rig::start().await;
-    rig.refuse(Code::InvalidArgument, "poison");
-    let mut sent = logs(2);
-    sent[1].sql = "poison".into();
-    assert_eq!(rig.send_logs(&sent).await.unwrap(), Receipt::accepting(2));
-    rig.send_lineage(Replace::Merge, &[fed("old", 1, "c")])
-        .await
-        .unwrap();
-    let views = [fed("v1", 2, "c"), fed("v2", 2, "poison")];
-    let receipt = rig.send_lineage(Replace::Connection, &views).await;
-    assert_eq!(receipt.unwrap(), Receipt::accepting(2));
-
-    let got = rig.backend.received();
-    let logs = got
-        .query_logs
-        .iter()
-        .flat_map(|request| &request.query_logs);
-    let texts: Vec<_> = logs.map(|log| (&*log.sql, log.is_truncated)).collect();
-    assert_eq!(texts, [("SELECT ?", false), ("", true)]);
-    let edges = got.held["lake"]
-        .lineage
-        .values()
-        .flat_map(BTreeMap::values)
-        .flatten();
-    let columns: Vec<_> = edges.map(|edge| edge.column_edges.len()).collect();
-    assert_eq!(columns, [1, 1, 0, 0]);
 }
 
 #[tokio::test]
 async fn a_clock_that_is_wrong_is_never_refused() {
     let rig = Rig::start().await;
     rig.backend.set_clock_offset(TimeDelta::hours(-3));
-    for started in [Utc::now(), at(0), Time::MAX_UTC] {
-        let upload = rig.uplink.upload(&origin(), started);
-        upload.objects(&[]).await.unwrap();
+    rig.list(&tables(1));
+    for listed_at in [Utc::now(), at(0), Time::MAX_UTC] {
+        rig.end_listing(|status| status.listed_at = Some(listed_at));
+        assert_eq!(rig.counts_of(Topic::Catalog).await, (3, 0));
     }
-    rig.send_lineage(Replace::Connection, &[]).await.unwrap();
+    rig.put_lineage(&[fed(LineageSource::Views, "shop.v", 1)]);
+    assert_eq!(rig.counts_of(Topic::ViewLineage).await, (1, 0));
     assert!(rig.backend.received().violations.is_empty());
 }
 
 #[tokio::test]
-async fn a_backend_whose_clock_goes_back_fails_one_upload_only() {
+async fn a_backend_whose_clock_goes_back_fails_one_delivery_only() {
     let rig = Rig::start().await;
-    let records = tables(3, column("int"));
-    rig.upload().schemas(&records).await.unwrap();
+    rig.list(&tables(3));
+    rig.deliver(Topic::Catalog).await.unwrap();
     rig.backend.set_clock_offset(TimeDelta::hours(-1));
-    let error = rig.upload().schemas(&records).await.unwrap_err();
+    rig.end_listing(|_| {});
+    let error = rig.deliver(Topic::Catalog).await.unwrap_err();
     assert!(error.to_string().contains("state_at"), "{error}");
-    assert_eq!(rig.upload().schemas(&records).await.unwrap().accepted, 3);
+    assert_eq!(rig.counts_of(Topic::Catalog).await, (9, 0));
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
+    /// Fewer bad records than a sample holds can never pass for a refusal of everything.
     #[test]
-    fn invalid_records_are_named_and_the_others_arrive_once(
-        is_bad in prop::collection::vec(prop::bool::weighted(0.05), 1..150),
+    fn invalid_records_are_set_aside_and_each_record_arrives_once(
+        count in 1..150_usize,
+        bad in prop::collection::vec(any::<prop::sample::Index>(), 0..5),
     ) {
-        let mut sent = logs(is_bad.len());
-        for (log, _) in sent.iter_mut().zip(&is_bad).filter(|(_, is_bad)| **is_bad) {
-            log.id += "-poison";
+        let mut sent = queries(count);
+        for index in bad {
+            index.get_mut(&mut sent).id += "-poison";
         }
-        let ids = sent.iter().map(|log| &*log.id);
-        let (bad, good): (Vec<_>, Vec<_>) = ids.partition(|id| id.ends_with("poison"));
-        let (receipt, got) = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let mut ids: Vec<_> = sent.iter().map(|query| query.id.clone()).collect();
+        ids.sort();
+        let (bad, good): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| id.ends_with("poison"));
+        let arrived = tokio::runtime::Runtime::new().unwrap().block_on(async {
             let rig = Rig::start().await;
+            rig.add_queries(&sent);
             rig.refuse(Code::InvalidArgument, "poison");
-            (rig.send_logs(&sent).await.unwrap(), rig.backend.received().clone())
+            let mut arrived = Vec::new();
+            for _ in 0..2 {
+                rig.deliver(Topic::Queries).await.unwrap();
+                let mut ids: Vec<_> = logs(&rig).into_iter().map(|log| log.query_id).collect();
+                ids.sort();
+                arrived.push(ids);
+                rig.stop_faults();
+            }
+            arrived
         });
-        let arrived = got.query_logs.iter().flat_map(|request| &request.query_logs);
-        prop_assert_eq!(receipt.accepted, good.len());
-        prop_assert_eq!(arrived.map(|log| &*log.query_id).collect::<Vec<_>>(), good);
-        prop_assert_eq!(rejected(&receipt), bad);
-        // The backend's own words could quote the record.
-        prop_assert!(receipt.rejected.iter().all(|record| !record.reason.contains("injected")));
+        prop_assert_eq!(arrived, [good, bad]);
     }
-}
-
-#[tokio::test]
-async fn a_spent_quota_does_not_split_a_small_object_list() {
-    let rig = Rig::start().await;
-    rig.fail_next([Refuse(Code::ResourceExhausted); 3]);
-    let objects = tables(20, athena_agent_model::Object::default());
-    rig.upload().objects(&objects).await.unwrap();
-    assert_eq!(rig.backend.received().objects.len(), 1);
 }

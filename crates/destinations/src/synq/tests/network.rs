@@ -31,7 +31,8 @@ async fn proxy_to(backend: &Backend) -> (String, Arc<Mutex<Vec<String>>>) {
     let requests = seen.clone();
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            let (mut client, mut head) = (BufReader::new(client), String::new());
+            let mut client = BufReader::new(client);
+            let mut head = String::new();
             while client.read_line(&mut head).await.unwrap() > "\r\n".len() {}
             requests.lock().push(head);
             let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
@@ -56,12 +57,7 @@ fn unconnected(endpoint: &str) -> Settings {
 }
 
 fn refusal(settings: Settings) -> Option<SettingsError> {
-    Uplink::with(
-        settings,
-        &Matcher::builder().build_lossy(),
-        Patience::default(),
-    )
-    .err()
+    Synq::with(settings, &no_proxy(), Timing::default()).err()
 }
 
 #[test]
@@ -139,15 +135,9 @@ async fn a_private_ca_is_trusted_only_when_it_is_given() {
             ..settings(&backend)
         })
     };
-    let error = trusting(other_ca)
-        .query_logs(&origin(), &logs(1))
-        .await
-        .unwrap_err();
+    let error = trusting(other_ca).check_backend().await.unwrap_err();
     assert!(error.to_string().contains("synq.ca_file"), "{error}");
-    trusting(ca_pem)
-        .query_logs(&origin(), &logs(1))
-        .await
-        .unwrap();
+    trusting(ca_pem).check_backend().await.unwrap();
     assert_eq!(backend.received().query_logs.len(), 1);
 }
 
@@ -164,7 +154,7 @@ async fn tls_goes_through_the_proxy_unless_the_host_is_exempt() {
             .all(proxy.clone())
             .no(exempt)
             .build_lossy();
-        Uplink::with(settings.clone(), &proxies, Patience::default()).unwrap()
+        Synq::with(settings.clone(), &proxies, Timing::default()).unwrap()
     };
     through(&settings, "localhost")
         .check_backend()
@@ -185,7 +175,7 @@ async fn plain_http_never_goes_through_the_proxy() {
     let backend = Backend::start().await.unwrap();
     let (proxy, seen) = proxy_to(&backend).await;
     let proxies = Matcher::builder().all(proxy).build_lossy();
-    let uplink = Uplink::with(settings(&backend), &proxies, Patience::default()).unwrap();
-    uplink.check_backend().await.unwrap();
+    let synq = Synq::with(settings(&backend), &proxies, Timing::default()).unwrap();
+    synq.check_backend().await.unwrap();
     assert!(seen.lock().is_empty());
 }

@@ -1,210 +1,232 @@
-//! What arrives when all goes well.
+//! Metrics and query logs when all goes well, and what a dry run prints.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 
-use athena_agent_model::{Constraint, ConstraintKind, Detail, Metrics, Object, ObjectKind, Tag};
-use athena_agent_proto::ingest::{LineageObjectDomain, LineageReplaceMode, SqlObfuscationMode};
-use athena_agent_sandbox::dotted;
-use serde_json::json;
+use athena_agent_engine::delivery::Destination;
+use athena_agent_model::{
+    Client, ClientName, Constraint, ConstraintKind, Dbt, LineagePrecision, Metrics, Object,
+    ObjectKind, QueryDetails, QueryError, Tag, Timings,
+};
+use serde_json::{Value, json};
 
 use super::*;
+use crate::synq::Hello;
 
-#[tokio::test]
-async fn an_upload_has_one_id_and_one_time_and_the_vendors_batch_sizes() {
-    let rig = Rig::start().await;
-    let upload = rig.upload();
-    let (schemas, sql) = (tables(250, column("int")), tables(101, "CREATE".to_owned()));
-    let (first, second) = tokio::join!(upload.schemas(&schemas), upload.definitions(&sql));
-    assert_eq!(
-        (first.unwrap().accepted, second.unwrap().accepted),
-        (250, 101)
-    );
-    let objects = tables(1001, Object::default());
-    let listing = tokio::spawn(async move { upload.objects(&objects).await });
-    assert_eq!(listing.await.unwrap().unwrap().accepted, 1001);
-
-    let got = rig.backend.received();
-    let batches: Vec<_> = (got
-        .schemas
-        .iter()
-        .map(|r| (&r.upload_id, r.state_at, r.schemas.len())))
-    .chain(
-        got.definitions
-            .iter()
-            .map(|r| (&r.upload_id, r.state_at, r.sql_definitions.len())),
-    )
-    .chain(
-        got.objects
-            .iter()
-            .map(|r| (&r.upload_id, r.state_at, r.objects.len())),
-    )
-    .collect();
-    assert!(
-        batches
-            .iter()
-            .all(|b| (b.0, b.1) == (batches[0].0, batches[0].1))
-    );
-    let mut sizes: Vec<_> = batches.iter().map(|batch| batch.2).collect();
-    sizes.sort();
-    assert_eq!(sizes, [1, 1, 50, 100, 100, 100, 1000]);
-    assert_eq!(got.sign_ins, 1);
-    assert!(rig.uplink.bytes_sent() > 50_000);
+fn rows(count: u64) -> Metrics {
+    Metrics {
+        row_count: Some(count),
+        ..Metrics::default()
+    }
 }
 
-#[tokio::test]
-async fn only_the_object_list_is_sent_empty() {
-    let rig = Rig::start().await;
-    let upload = rig.upload();
-    upload.schemas(&[]).await.unwrap();
-    upload.metrics(&[]).await.unwrap();
-    rig.send_logs(&[]).await.unwrap();
-    rig.send_lineage(Replace::Merge, &[]).await.unwrap();
-    upload.objects(&[]).await.unwrap();
-    assert_eq!(rig.backend.received().order, ["IngestObjectInformation"]);
-}
-
-#[tokio::test]
-async fn batches_are_cut_by_bytes_and_a_record_too_large_spoils_only_itself() {
-    let rig = Rig::start().await;
-    let mut records = tables(20, "x".repeat(300_000));
-    records[5].1 = "x".repeat(4 << 20);
-    let receipt = rig.upload().definitions(&records).await.unwrap();
-    assert_eq!(
-        (receipt.accepted, rejected(&receipt)),
-        (19, vec!["shop.t5"])
-    );
-    assert!(receipt.rejected[0].reason.contains("4 MiB"));
-    assert!(rig.backend.received().violations.is_empty());
-}
-
-#[tokio::test]
-async fn deep_nesting_is_cut_and_its_type_text_kept() {
-    let rig = Rig::start().await;
-    let hive = format!("{}int{}", "array<struct<a:".repeat(60), ">>".repeat(60));
-    rig.upload()
-        .schemas(&tables(1, column(&hive)))
-        .await
-        .unwrap();
-
-    let got = rig.backend.received();
-    let column = &got.schemas[0].schemas[0].columns[0];
-    assert!(column.is_struct && column.is_repeated && column.ordinal_position == 1);
-    let levels: Vec<_> =
-        std::iter::successors(column.fields.first(), |f| f.fields.first()).collect();
-    assert_eq!(levels.len(), 50);
-    let rest = format!("{}integer{}", "array(row(a ".repeat(10), "))".repeat(10));
-    assert_eq!(levels[49].native_type, rest);
-}
-
-#[tokio::test]
-async fn a_query_log_keeps_its_context_cost_and_tables() {
-    let rig = Rig::start().await;
-    let mut sent = logs(2);
-    sent[0].default_database = Some(table("t").parent().clone());
-    sent[0].inputs = vec![TableName::new("PARTNER", "crm", "people")];
-    sent[0].details = [
-        ("cost", Detail::Number(1.25)),
-        ("odd", Detail::Number(f64::NAN)),
-    ]
-    .into();
-    rig.send_logs(&sent).await.unwrap();
-
-    let got = rig.backend.received();
-    let [log, unknown] = &got.query_logs[0].query_logs[..] else {
-        panic!("not two logs");
+/// What a dry run prints of these topics, after its `Hello`.
+async fn dry_run(mut rig: Rig, topics: &[Topic]) -> Vec<Value> {
+    let (reader, writer) = std::io::pipe().unwrap();
+    rig.synq = Synq::dry_run(writer);
+    let hello = Hello {
+        name: "agent".into(),
+        version: "1.2.3".into(),
+        build_time: String::new(),
+        connections: Vec::new(),
     };
-    assert_eq!(log.created_at.unwrap().seconds, 1_700_000_009);
-    assert_eq!((&*log.status, &*log.sql_dialect), ("SUCCESS", "athena"));
-    assert_eq!(
-        log.sql_obfuscation_mode(),
-        SqlObfuscationMode::RedactLiterals
-    );
-    let context = log.dwh_context.as_ref().unwrap();
-    let place = (context.database(), context.schema(), context.warehouse());
-    assert_eq!(place, ("AwsDataCatalog", "shop", "primary"));
-    let metadata = &log.metadata.as_ref().unwrap().fields;
-    assert_eq!(metadata, &[("cost".to_owned(), 1.25.into())].into());
-    let inputs = &log.native_lineage.as_ref().unwrap().input_tables;
-    assert_eq!(dotted(&inputs[0]), "Partner.crm.people");
-    assert_eq!(unknown.native_lineage, None);
+    rig.synq.print_hello(hello).await.unwrap();
+    for &topic in topics {
+        rig.deliver(topic).await.unwrap();
+    }
+    drop(rig);
+    let lines = BufReader::new(reader).lines();
+    lines.map(|line| line.unwrap().parse().unwrap()).collect()
 }
 
 #[tokio::test]
-async fn replacing_lineage_comes_first_and_keeps_each_objects_edges_together() {
+async fn its_position_is_keyed_by_the_ingest_endpoint() {
+    let mut settings = settings(&Backend::start().await.unwrap());
+    settings.ingest_endpoint = "http://127.0.0.1:1".parse().ok();
+    assert_eq!(direct(settings).info().key(), "synq http://127.0.0.1:1");
+}
+
+#[tokio::test]
+async fn the_metrics_of_one_collection_share_an_upload_and_leave_out_tables_without_numbers() {
     let rig = Rig::start().await;
-    rig.send_lineage(Replace::Merge, &[fed("old", 1, "c")])
-        .await
-        .unwrap();
-    rig.backend.received().clear();
-    let views: Vec<_> = (0..1100)
-        .map(|index| fed(&format!("v{index}"), 3, "c"))
-        .collect();
-    let shop = Replace::Database(table("t").parent().clone());
-    assert_eq!(rig.send_lineage(shop, &views).await.unwrap().accepted, 1100);
-
-    let got = rig.backend.received().clone();
-    let modes: Vec<_> = got.lineage.iter().map(|r| r.replace_mode()).collect();
-    use LineageReplaceMode::{Merge, ReplaceScope};
-    assert_eq!(modes, [ReplaceScope, Merge, Merge]);
-    let live = got.held["lake"].lineage.values().next().unwrap();
-    assert_eq!(live.len(), 1100);
-    assert_eq!(BTreeSet::from_iter(live.values().map(Vec::len)), [3].into());
-    let edge = &got.lineage[0].edges[0];
-    let domains = [&edge.upstream, &edge.downstream].map(|node| node.as_ref().unwrap().domain());
-    assert_eq!(
-        domains,
-        [LineageObjectDomain::Table, LineageObjectDomain::View]
+    let tables = tables(3);
+    rig.list(&tables);
+    let mut delivery = rig.delivery();
+    delivery.collected_at = at(1_700_000_005);
+    rig.measure(
+        &tables[2..],
+        Metrics {
+            file_count: Some(1),
+            ..Metrics::default()
+        },
     );
+    for table in tables[..2].chunks(1) {
+        rig.measure(table, rows(0));
+        delivery.run_topic(Topic::Metrics).await.unwrap();
+    }
+    rig.measure(&tables[..1], rows(1));
+    rig.deliver(Topic::Metrics).await.unwrap();
 
-    rig.send_lineage(Replace::Connection, &[]).await.unwrap();
-    let got = rig.backend.received();
-    assert!(got.held["lake"].lineage.values().all(BTreeMap::is_empty));
+    let got = rig.take_received();
+    let [first, second, later] = &got.metrics[..] else {
+        panic!("not three requests");
+    };
+    assert_eq!(
+        (&first.upload_id, first.state_at),
+        (&second.upload_id, second.state_at)
+    );
+    assert_eq!(first.state_at.unwrap().seconds, 1_700_000_000);
+    assert_ne!(first.upload_id, later.upload_id);
+    assert_eq!(got.held["lake"].metrics.len(), 2);
+    assert!(rig.synq.bytes_sent() > 300);
+}
+
+#[tokio::test]
+async fn nothing_new_makes_no_call() {
+    let rig = Rig::start().await;
+    rig.put_lineage(&[]);
+    for &topic in rig.synq.info().topics {
+        rig.deliver(topic).await.unwrap();
+    }
+    assert_eq!(rig.take_received().sign_ins, 0);
+}
+
+#[tokio::test]
+async fn a_backlog_of_queries_arrives_once_in_batches_with_their_own_ids() {
+    let rig = Rig::start().await;
+    assert_eq!(rig.send_queries(2100).await.unwrap().records, 2100);
+    assert_eq!(rig.counts_of(Topic::Queries).await, (0, 0));
+    let got = rig.take_received();
+    let logs = got
+        .query_logs
+        .iter()
+        .flat_map(|request| &request.query_logs);
+    assert_eq!(
+        BTreeSet::from_iter(logs.map(|log| &log.query_id)).len(),
+        2100
+    );
+}
+
+#[tokio::test]
+async fn a_query_log_has_its_context_tables_and_metadata_and_no_exact_hash() {
+    let rig = Rig::start().await;
+    let mut sent = queries(2);
+    let query = &mut sent[0];
+    query.id = "q".into();
+    query.started_at = at(1_700_000_000);
+    query.finished_at = at(1_700_000_009);
+    query.scanned_bytes = 7;
+    query.cost_usd = Some(1.25);
+    query.principal.role = Some("analyst".into());
+    query.principal.user = Some("user-1".into());
+    query.statement.default_database = Some(table("t").parent().clone());
+    query.statement.inputs = vec![TableName::new("PARTNER", "crm", "people")];
+    query.statement.precision = Some(LineagePrecision::Tables);
+    query.statement.client = Some(Client {
+        name: ClientName::Dbt,
+        dashboard: Some("42".into()),
+        dbt: Some(Dbt {
+            node_id: Some("model.shop.orders".into()),
+            resource_type: Some("model".into()),
+            version: Some("1.9.0".into()),
+        }),
+    });
+    query.details = QueryDetails {
+        statement_type: Some("DML".into()),
+        timings: Timings {
+            total_ms: Some(9000),
+            ..Timings::default()
+        },
+        dpu_count: Some(f64::NAN),
+        error: Some(QueryError {
+            name: Some("COLUMN_NOT_FOUND".into()),
+            category: Some(2),
+            number: Some(1006),
+        }),
+        is_reused: true,
+        is_own: true,
+        is_duckdb: false,
+        exact_hash: Some(123_456_789),
+    };
+    rig.add_queries(&sent);
+
+    let lines = dry_run(rig, &[Topic::Queries]).await;
+    let logs = &lines[1]["request"]["query_logs"];
+    let instance = "111122223333.eu-west-1";
+    assert_eq!(
+        logs[0],
+        json!({
+            "connection_id": "lake", "query_id": "q", "created_at": "2023-11-14T22:13:29Z",
+            "started_at": "2023-11-14T22:13:20Z", "finished_at": "2023-11-14T22:13:29Z",
+            "sql": "SELECT ?", "sql_dialect": "athena", "query_type": "SELECT", "status": "SUCCESS",
+            "dwh_context": {"instance": instance, "database": "AwsDataCatalog", "schema": "shop",
+                "warehouse": "primary", "user": "user-1", "role": "analyst"},
+            "sql_obfuscation_mode": "SQL_OBFUSCATION_MODE_REDACT_LITERALS",
+            "metadata": {
+                "workgroup": "primary", "statement_type": "DML", "data_scanned_bytes": 7.0,
+                "estimated_cost_usd": 1.25, "total_execution_time_ms": 9000.0, "reused_result": true,
+                "error_code": "COLUMN_NOT_FOUND", "error_category": 2.0, "error_type": 1006.0,
+                "dbt_node_id": "model.shop.orders", "dbt_resource_type": "model", "dbt_version": "1.9.0",
+                "agent_query": true, "lineage_precision": "tables", "client": "dbt", "dashboard_id": "42",
+            },
+            "native_lineage": {"input_tables": [{"instance_name": instance, "database_name": "Partner",
+                "schema_name": "crm", "object_name": "people"}]},
+        })
+    );
+    assert_eq!(
+        logs[1]["metadata"],
+        json!({"workgroup": "primary", "data_scanned_bytes": 0.0})
+    );
+    assert_eq!(logs[1].get("native_lineage"), None);
 }
 
 #[tokio::test]
 async fn a_dry_run_prints_each_request_as_a_line() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    let upload = Uplink::dry_run(writer).upload(&origin(), at(1_700_000_005));
-    let layout = Constraint {
+    let rig = Rig::start().await;
+    let mut tables = tables(1);
+    tables[0].constraints = vec![Constraint {
         kind: ConstraintKind::PartitionBy,
         columns: vec!["at".into()],
         expression: "day(at)".into(),
-    };
-    let metrics = Metrics {
-        row_count: Some(0),
-        size_bytes: Some(u64::MAX),
-        updated_at: None,
-        file_count: None,
-    };
-    let view = Object {
+    }];
+    tables[0].object = Object {
         kind: ObjectKind::View,
         comment: Some("Orders".into()),
         tags: vec![Tag::new("owner", "sales")],
     };
-    upload.constraints(&tables(1, vec![layout])).await.unwrap();
-    upload.metrics(&tables(1, metrics)).await.unwrap();
-    upload.objects(&tables(1, view)).await.unwrap();
-    drop(upload);
+    rig.list(&tables);
+    rig.end_listing(|status| status.listed_at = Some(at(1_700_000_005)));
+    rig.measure(
+        &tables,
+        Metrics {
+            size_bytes: Some(u64::MAX),
+            ..rows(0)
+        },
+    );
 
-    let lines = BufReader::new(reader).lines();
-    let lines: Vec<serde_json::Value> = lines.map(|line| line.unwrap().parse().unwrap()).collect();
+    let lines = dry_run(rig, &[Topic::Catalog, Topic::Metrics]).await;
+    let [hello, _, _, constraints, objects, metrics] = &lines[..] else {
+        panic!("not six lines");
+    };
     let fqn = json!({"instance_name": "111122223333.eu-west-1", "database_name": "AwsDataCatalog",
         "schema_name": "shop", "object_name": "t0"});
-    assert_eq!(lines.len(), 3);
-    assert_eq!(lines[0]["method"], "IngestTableConstraints");
-    assert_eq!(lines[0]["request"]["state_at"], "2023-11-14T22:13:20Z");
     assert_eq!(
-        lines[0]["request"]["table_constraints"][0]["constraints"],
+        *hello,
+        json!({"method": "Connect", "request": {"hello": {"name": "agent", "build_version": "1.2.3"}}})
+    );
+    assert_eq!(constraints["method"], "IngestTableConstraints");
+    assert_eq!(constraints["request"]["state_at"], "2023-11-14T22:13:20Z");
+    assert_eq!(
+        constraints["request"]["table_constraints"][0]["constraints"],
         json!([{"name": "partition_by", "type": "PARTITION BY", "columns": ["at"], "expression": "day(at)"}])
     );
     assert_eq!(
-        lines[1]["request"]["metrics"],
-        json!([{"fqn": fqn, "row_count": "0"}])
-    );
-    assert_eq!(
-        lines[2]["request"]["objects"],
+        objects["request"]["objects"],
         json!([{"fqn": fqn, "object_native_type": "VIEW", "is_view": true, "description": "Orders",
             "tags": [{"tag_name": "owner", "tag_value": "sales"}]}])
+    );
+    assert_eq!(
+        metrics["request"]["metrics"],
+        json!([{"fqn": fqn, "row_count": "0"}])
     );
 }

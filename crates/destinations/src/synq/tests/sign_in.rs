@@ -1,39 +1,36 @@
 //! Tokens, secrets and odd token endpoints.
 
-use chrono::TimeDelta;
 use serde_json::json;
 use wiremock::{Mock, MockServer, ResponseTemplate, matchers::any};
 
 use super::*;
 
-/// An uplink whose token endpoint gives `response`.
-async fn signing_in_with(response: ResponseTemplate) -> (Uplink, MockServer) {
+/// A destination whose token endpoint gives `response`.
+async fn signing_in_with(response: ResponseTemplate) -> (Synq, MockServer) {
     let server = MockServer::start().await;
     Mock::given(any())
         .respond_with(response)
         .mount(&server)
         .await;
-    let uplink = direct(Settings {
+    let synq = direct(Settings {
         endpoint: server.uri().parse().unwrap(),
         oauth_url: None,
         ..settings(&Backend::start().await.unwrap())
     });
-    (uplink, server)
+    (synq, server)
 }
 
 #[tokio::test]
 async fn a_revoked_token_is_replaced_once_for_all_calls() {
     let rig = Rig::start().await;
-    rig.send_logs(&logs(1)).await.unwrap();
+    rig.send_queries(1).await.unwrap();
     rig.backend.revoke_tokens();
-    rig.upload()
-        .schemas(&tables(800, column("int")))
-        .await
-        .unwrap();
+    let checks = (0..8).map(|_| rig.synq.check_backend());
+    futures::future::try_join_all(checks).await.unwrap();
     assert_eq!(rig.backend.received().sign_ins, 2);
 
     rig.refuse(Code::Unauthenticated, "");
-    assert!(!rig.send_logs(&logs(1)).await.unwrap_err().is_transient());
+    assert!(!rig.synq.check_backend().await.unwrap_err().is_transient());
     assert_eq!(rig.backend.received().sign_ins, 3);
 }
 
@@ -46,9 +43,8 @@ async fn a_token_is_renewed_before_it_expires() {
         (json!(null), 1),
     ] {
         let grant = json!({"access_token": "t", "expires_in": expires_in});
-        let (uplink, server) =
-            signing_in_with(ResponseTemplate::new(200).set_body_json(grant)).await;
-        let sign_in = &uplink.transport.backend().unwrap().sign_in;
+        let (synq, server) = signing_in_with(ResponseTemplate::new(200).set_body_json(grant)).await;
+        let sign_in = &synq.transport.backend().unwrap().sign_in;
         assert!(sign_in.session().await.is_ok() && sign_in.session().await.is_ok());
         assert_eq!(server.received_requests().await.unwrap().len(), sign_ins);
     }
@@ -58,7 +54,7 @@ async fn a_token_is_renewed_before_it_expires() {
 async fn a_rotated_secret_file_is_picked_up() {
     let backend = Backend::start().await.unwrap();
     let path = std::env::temp_dir().join(uuid::Uuid::new_v4().to_string());
-    let uplink = direct(Settings {
+    let synq = direct(Settings {
         client_secret: ClientSecret::File(path.clone()),
         ..settings(&backend)
     });
@@ -66,10 +62,10 @@ async fn a_rotated_secret_file_is_picked_up() {
         std::fs::write(&path, format!("{secret}\r\n")).unwrap();
         backend.set_client_secret(secret);
         backend.revoke_tokens();
-        uplink.query_logs(&origin(), &logs(1)).await.unwrap();
+        synq.check_backend().await.unwrap();
     }
     std::fs::remove_file(path).unwrap();
-    let error = uplink.check_sign_in().await.unwrap_err();
+    let error = synq.check_sign_in().await.unwrap_err();
     assert!(error.to_string().contains("synq.client_secret_file"));
 }
 
@@ -89,9 +85,8 @@ async fn a_failed_sign_in_names_the_setting_and_is_not_repeated() {
         (token("a\nb".into()), "`synq.oauth_url`"),
         (token("x".repeat(2 << 20)), "`synq.oauth_url`"),
     ] {
-        let (uplink, server) = signing_in_with(response).await;
-        let upload = uplink.upload(&origin(), Utc::now());
-        let error = upload.objects(&[]).await.unwrap_err().to_string();
+        let (synq, server) = signing_in_with(response).await;
+        let error = error_chain(&synq.transport.state_at(Utc::now()).await.unwrap_err());
         assert!(
             error.contains(setting) && !error.contains(Backend::CLIENT_SECRET),
             "{error}"
@@ -103,15 +98,15 @@ async fn a_failed_sign_in_names_the_setting_and_is_not_repeated() {
 #[tokio::test]
 async fn a_token_endpoint_that_is_down_is_tried_again() {
     let grant = ResponseTemplate::new(200).set_body_json(json!({"access_token": "t"}));
-    let (uplink, server) = signing_in_with(grant).await;
+    let (synq, server) = signing_in_with(grant).await;
     let outage = Mock::given(any()).respond_with(ResponseTemplate::new(503));
     outage
         .up_to_n_times(2)
         .with_priority(1)
         .mount(&server)
         .await;
-    assert!(uplink.check_sign_in().await.unwrap_err().is_transient());
-    uplink.transport.state_at(Utc::now()).await.unwrap();
+    assert!(synq.check_sign_in().await.unwrap_err().is_transient());
+    synq.transport.state_at(Utc::now()).await.unwrap();
     assert_eq!(server.received_requests().await.unwrap().len(), 3);
 }
 
@@ -119,12 +114,12 @@ async fn a_token_endpoint_that_is_down_is_tried_again() {
 async fn the_checks_read_the_clock_and_send_no_record() {
     let rig = Rig::start().await;
     rig.backend.set_clock_offset(TimeDelta::days(-2));
-    let clock = rig.uplink.check_sign_in().await.unwrap().unwrap();
+    let clock = rig.synq.check_sign_in().await.unwrap().unwrap();
     assert_eq!((Utc::now() - clock + TimeDelta::hours(1)).num_days(), 2);
-    rig.uplink.check_backend().await.unwrap();
+    rig.synq.check_backend().await.unwrap();
     assert_eq!(rig.backend.received().records.values().sum::<usize>(), 0);
 
     rig.fail_next([Code::NotFound, Code::Unavailable].map(BackendFault::Refuse));
-    rig.uplink.check_backend().await.unwrap();
-    rig.uplink.check_backend().await.unwrap_err();
+    rig.synq.check_backend().await.unwrap();
+    rig.synq.check_backend().await.unwrap_err();
 }

@@ -1,12 +1,13 @@
 //! The task stream.
 
-use athena_agent_model::{Command, MetricRow, MetricValue, QueryRows, Segment, Task, TaskOutput};
+use athena_agent_model::{
+    Command, MetricRow, MetricValue, Metrics, QueryRows, Rule, Scope, Segment, Task, TaskOutput,
+};
 use athena_agent_proto::agent::{
     self as proto, AgentTask, AgentTaskResponse, agent_task, agent_task_data::Data,
     connect_request::Message, fetch_metrics_result::column_value::Value,
 };
 use athena_agent_proto::common::{ScopeFilter, ScopeRule};
-use chrono::TimeDelta;
 use futures::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::synq::wire::timestamp;
-use crate::synq::{AvailableConnection, Hello, LogLine};
+use crate::synq::{AvailableConnection, Hello, LogLine, table_stats_output};
 
 /// Ends the handler's call. Dropping it makes the handler panic.
 type Answer = oneshot::Sender<Result<TaskOutput, String>>;
@@ -55,11 +56,11 @@ impl Agent {
         };
         let hello = move || std::future::ready(hello.clone()).boxed();
         let shutdown = CancellationToken::new();
-        let (uplink, stop) = (rig.uplink.clone(), shutdown.clone());
+        let synq = rig.synq.clone();
+        let stop = shutdown.clone();
         let serving = tokio::spawn(async move {
             let stop = stop.cancelled().map(|()| crate::synq::Ending::Shutdown);
-            uplink
-                .serve_tasks(hello, lines, handler, Default::default(), stop)
+            synq.serve_tasks(hello, lines, handler, Default::default(), stop)
                 .await;
         });
         Self {
@@ -86,7 +87,7 @@ impl Agent {
         self.rig.wait_for(|got| replies(got, task).pop()).await
     }
 
-    async fn streams_opened(&self, count: usize) {
+    async fn hellos_arrived(&self, count: usize) {
         let is_hello = |message: &&Message| matches!(message, Message::Hello(_));
         let opened = |got: &Received| messages(got).filter(is_hello).nth(count - 1).map(drop);
         self.rig.wait_for(opened).await
@@ -309,7 +310,7 @@ async fn a_task_delivered_again_runs_once_and_is_answered_again_on_a_new_stream(
 
     agent.rig.backend.revoke_tokens();
     agent.rig.backend.drop_streams();
-    agent.streams_opened(2).await;
+    agent.hellos_arrived(2).await;
     agent.rig.backend.send_task(twice.clone());
     agent
         .rig
@@ -339,8 +340,10 @@ async fn a_flood_is_bounded_and_shutdown_answers_the_rest() {
 #[tokio::test]
 async fn without_a_stream_results_are_ingested_and_errors_wait() {
     let mut agent = Agent::start().await;
-    let (succeeds, fails) = (catalog_task(), catalog_task());
-    let (result, error) = (agent.begin(&succeeds).await.1, agent.begin(&fails).await.1);
+    let succeeds = catalog_task();
+    let fails = catalog_task();
+    let result = agent.begin(&succeeds).await.1;
+    let error = agent.begin(&fails).await.1;
     let (refusals, mut refused) = mpsc::unbounded_channel();
     agent.rig.backend.on_call(move |call| {
         (call.method == "Connect" && refusals.send(()).is_ok())
@@ -372,7 +375,59 @@ async fn a_backend_without_tasks_still_takes_records() {
         .rig
         .wait_for(|got| (got.sign_ins > 0).then_some(()))
         .await;
-    assert_eq!(agent.rig.send_logs(&logs(1)).await.unwrap().accepted, 1);
+    assert_eq!(agent.rig.send_queries(1).await.unwrap().records, 1);
     agent.shutdown.cancel();
     agent.serving.await.unwrap();
+}
+
+#[tokio::test]
+async fn hello_is_repeated_on_the_same_stream() {
+    let hello_interval = Duration::from_millis(20);
+    let rig = Rig::with(Timing {
+        hello_interval,
+        ..Timing::default()
+    })
+    .await;
+    let calls = rig.refuse(Code::Unavailable, "no request holds this");
+    let agent = Agent::on(rig);
+    agent.hellos_arrived(3).await;
+    assert_eq!(*calls.lock(), ["Connect"]);
+}
+
+#[test]
+fn table_stats_take_the_vendors_names_and_a_segment_unless_one_table_is_named() {
+    let metrics = Metrics {
+        row_count: Some(7),
+        updated_at: Some(at(1_700_000_000)),
+        ..Metrics::default()
+    };
+    for (pattern, segment) in [("orders", None), ("ord*", Some("shop.orders"))] {
+        let rule = Rule {
+            schema: "shop".parse().unwrap(),
+            table: pattern.parse().unwrap(),
+            ..Rule::default()
+        };
+        let filter = Scope {
+            include: vec![rule],
+            exclude: Vec::new(),
+        };
+        let row = MetricRow {
+            segment: segment.map(str::to_owned),
+            values: vec![
+                ("num_rows".into(), MetricValue::Integer(7)),
+                ("size_bytes".into(), MetricValue::Null),
+                (
+                    "last_loaded_at".into(),
+                    MetricValue::Time(at(1_700_000_000)),
+                ),
+            ],
+        };
+        let results = vec![QueryRows {
+            id: None,
+            rows: vec![row],
+        }];
+        let context = Some("context".to_owned());
+        let output = table_stats_output(&filter, &[(table("orders"), metrics)], context.clone());
+        assert_eq!(output, TaskOutput::Metrics { results, context });
+    }
 }
