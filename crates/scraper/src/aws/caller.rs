@@ -19,6 +19,8 @@ use tracing::Instrument;
 use super::breaker::CircuitBreaker;
 use super::classify::classify;
 use super::limit::AdaptiveLimit;
+use super::network::with_reply_length;
+use super::page_budget::{PageBudget, PageReservation};
 use super::throttling::{Outcomes, ThrottledCall};
 use super::{Meter, Operation};
 use crate::{Error, ErrorKind, S3Url, Shared};
@@ -56,6 +58,7 @@ struct Inner {
     buckets: Mutex<HashMap<String, Arc<Bucket>>>,
     outcomes: Mutex<BTreeMap<Operation, Outcomes>>,
     process_slots: Arc<Semaphore>,
+    pages: Arc<PageBudget>,
     meter: Arc<Meter>,
 }
 
@@ -72,6 +75,8 @@ struct Call {
     service: Arc<AdaptiveLimit>,
     /// For S3: the bucket, and the key or prefix.
     place: Option<(Arc<Bucket>, String)>,
+    /// Whether its reply counts against the [`PageBudget`].
+    is_page: bool,
 }
 
 enum Failure {
@@ -92,6 +97,7 @@ impl Caller {
             buckets: Mutex::default(),
             outcomes: Mutex::default(),
             process_slots: shared.network.call_slots(concurrency),
+            pages: shared.network.pages.clone(),
             meter: shared.meter.clone(),
         }))
     }
@@ -103,8 +109,20 @@ impl Caller {
         object: &(dyn Display + Sync),
         send: impl Fn() -> A,
     ) -> Result<A::Reply, Error> {
-        self.retry(self.describe(operation, object), None, send)
-            .await
+        let call = self.describe(operation, object);
+        Ok(self.retry(call, None, send).await?.0)
+    }
+
+    /// As [`Self::call`], for a page of tables. Keep the reservation for as long as the page is in use.
+    pub async fn call_for_page<A: Attempt>(
+        &self,
+        operation: Operation,
+        object: &(dyn Display + Sync),
+        send: impl Fn() -> A,
+    ) -> Result<(A::Reply, PageReservation), Error> {
+        let mut call = self.describe(operation, object);
+        call.is_page = true;
+        self.retry(call, None, send).await
     }
 
     /// As [`Self::call`], with each attempt held to a rate. It waits for that without a slot.
@@ -115,8 +133,8 @@ impl Caller {
         rate: &DefaultDirectRateLimiter,
         send: impl Fn() -> A,
     ) -> Result<A::Reply, Error> {
-        self.retry(self.describe(operation, object), Some(rate), send)
-            .await
+        let call = self.describe(operation, object);
+        Ok(self.retry(call, Some(rate), send).await?.0)
     }
 
     /// As [`Self::call`], for a key or prefix in S3.
@@ -128,7 +146,7 @@ impl Caller {
     ) -> Result<A::Reply, Error> {
         let mut call = self.describe(operation, &url.bucket_url());
         call.place = Some((self.bucket(&url.bucket), url.key.clone()));
-        self.retry(call, None, send).await
+        Ok(self.retry(call, None, send).await?.0)
     }
 
     fn describe(&self, operation: Operation, object: &dyn Display) -> Call {
@@ -137,6 +155,7 @@ impl Caller {
             object: object.to_string(),
             service: self.0.services[operation.service()].clone(),
             place: None,
+            is_page: false,
         }
     }
 
@@ -160,7 +179,7 @@ impl Caller {
         call: Call,
         rate: Option<&DefaultDirectRateLimiter>,
         send: impl Fn() -> A,
-    ) -> Result<A::Reply, Error> {
+    ) -> Result<(A::Reply, PageReservation), Error> {
         let call = Arc::new(call);
         let mut delays = ExponentialBuilder::new()
             .with_min_delay(FIRST_DELAY)
@@ -216,7 +235,7 @@ impl Caller {
         call: &Arc<Call>,
         throttled: Option<ThrottledCall>,
         send: impl Fn() -> A,
-    ) -> Result<A::Reply, Failure> {
+    ) -> Result<(A::Reply, PageReservation), Failure> {
         // The SDK's futures are large: keep them out of their callers'.
         let attempt = self
             .clone()
@@ -237,7 +256,12 @@ impl Caller {
         call: Arc<Call>,
         throttled: Option<ThrottledCall>,
         request: A,
-    ) -> Result<A::Reply, Failure> {
+    ) -> Result<(A::Reply, PageReservation), Failure> {
+        // Before any slot, since the holders of pages need slots to finish with them.
+        let page = match call.is_page {
+            true => self.0.pages.reserve().await,
+            false => PageReservation::default(),
+        };
         // The narrowest limit comes first, so that a wait for it takes nothing from other calls.
         let (adaptive_slot, _service_slot) = match &call.place {
             Some((bucket, _)) => (
@@ -251,7 +275,7 @@ impl Caller {
 
         let started = Instant::now();
         self.0.meter.called(call.operation);
-        let reply = request.await;
+        let (reply, length) = with_reply_length(request).await;
         let reply = reply.map_err(|error| classify(call.operation, &call.object, error));
         if let Some((bucket, key)) = &call.place {
             bucket.breaker.record(key, started, reply.as_ref().err());
@@ -262,6 +286,7 @@ impl Caller {
         match &reply {
             Ok(_) => {
                 adaptive_slot.succeeded();
+                page.correct(length);
                 if throttled.is_none() {
                     outcomes.record_success(started);
                 }
@@ -274,7 +299,7 @@ impl Caller {
             }
             Err(_) => {}
         }
-        reply.map_err(Failure::Answered)
+        Ok((reply.map_err(Failure::Answered)?, page))
     }
 }
 

@@ -12,6 +12,7 @@ mod limit;
 mod meter;
 mod network;
 mod operation;
+mod page_budget;
 mod paging;
 mod session;
 mod throttling;
@@ -20,6 +21,7 @@ pub(crate) use caller::{Attempt, Caller};
 pub use meter::Meter;
 pub(crate) use network::Network;
 pub use operation::Operation;
+pub(crate) use page_budget::{PageReservation, reserved_while_read};
 pub(crate) use paging::pages;
 pub(crate) use session::Session;
 

@@ -1,5 +1,6 @@
 //! The HTTP connections and the limits that all the scrapers of a process share.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::keep_alive::{IDLE_TIMEOUT, KeepAlive};
+use super::page_budget::PageBudget;
 use crate::MemoryBudget;
 
 /// The most calls in flight in the process, unless one connection's `concurrency` is higher.
@@ -25,7 +27,13 @@ const REPLY_BYTES: u32 = 16 << 20;
 /// S3 does not state the length of a listing. This is a full page of long keys.
 const ASSUMED_REPLY_BYTES: u64 = 512 << 10;
 
+tokio::task_local! {
+    /// The length of the last reply that the SDK buffered in this task. Its parsed outputs do not tell.
+    static REPLY_LENGTH: Cell<u64>;
+}
+
 pub(crate) struct Network {
+    pub(super) pages: Arc<PageBudget>,
     call_slots: Arc<Semaphore>,
     call_slot_count: AtomicUsize,
     reply_memory: MemoryBudget,
@@ -44,6 +52,7 @@ pub(super) struct Pool {
 impl Default for Network {
     fn default() -> Self {
         Self {
+            pages: Arc::default(),
             call_slots: Arc::new(Semaphore::new(CALLS_IN_FLIGHT)),
             call_slot_count: AtomicUsize::new(CALLS_IN_FLIGHT),
             reply_memory: MemoryBudget::new(REPLY_BYTES),
@@ -101,13 +110,19 @@ impl Pool {
         if is_buffered {
             let length = reply.headers().get("content-length");
             let length = length.and_then(|length| length.parse().ok());
-            let reservation = self
-                .reply_memory
-                .reserve(length.unwrap_or(ASSUMED_REPLY_BYTES));
+            let length = length.unwrap_or(ASSUMED_REPLY_BYTES);
+            _ = REPLY_LENGTH.try_with(|last| last.set(length));
+            let reservation = self.reply_memory.reserve(length);
             reply.add_extension(Arc::new(reservation.await));
         }
         Ok(reply)
     }
+}
+
+/// Gives the outcome of an SDK's call, and the length of its reply.
+pub(super) async fn with_reply_length<T>(call: impl Future<Output = T>) -> (T, u64) {
+    let measured = async { (call.await, REPLY_LENGTH.with(Cell::get)) };
+    REPLY_LENGTH.scope(Cell::new(0), measured).await
 }
 
 fn http_client(ca_pem: &Option<Vec<u8>>) -> SharedHttpClient {

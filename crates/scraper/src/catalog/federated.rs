@@ -35,7 +35,7 @@ impl Scraper {
         &self,
         database: &Database,
         token: Option<String>,
-    ) -> Result<(Vec<glue::Table>, Option<String>), Error> {
+    ) -> Result<(Vec<glue::Table>, Option<String>, aws::PageReservation), Error> {
         let request = self
             .0
             .athena
@@ -47,17 +47,17 @@ impl Scraper {
         let (object, send) = (format!("database {}", database.name), || {
             request.clone().send()
         });
-        let reply = self
+        let (reply, reservation) = self
             .0
             .caller
-            .call(Operation::ListTableMetadata, &object, send)
+            .call_for_page(Operation::ListTableMetadata, &object, send)
             .await?;
         let tables = reply
             .table_metadata_list
             .into_iter()
             .flatten()
             .filter_map(as_glue);
-        Ok((tables.collect(), reply.next_token))
+        Ok((tables.collect(), reply.next_token, reservation))
     }
 }
 

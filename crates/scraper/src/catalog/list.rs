@@ -55,7 +55,7 @@ impl Scraper {
         database: &'a Database,
     ) -> BoxStream<'a, Result<Vec<Entry>, Error>> {
         let fetch = move |token: Option<String>| async move {
-            let (tables, next) = match &database.catalog.glue_id {
+            let (tables, next, reservation) = match &database.catalog.glue_id {
                 Some(id) => self.glue_tables(database, id, token).await?,
                 None => self.federated_tables(database, token).await?,
             };
@@ -63,9 +63,10 @@ impl Scraper {
             let entries = tables
                 .into_iter()
                 .filter_map(|table| self.admit(database, table, account));
-            Ok((entries.collect(), next))
+            Ok(((entries.collect(), reservation), next))
         };
-        aws::pages(format!("database {}", database.name), fetch).boxed()
+        let pages = aws::pages(format!("database {}", database.name), fetch);
+        aws::reserved_while_read(pages).boxed()
     }
 
     /// One table of a Glue catalog. `None` if it is out of scope, or the catalog is federated.
@@ -182,7 +183,7 @@ impl Scraper {
         database: &Database,
         catalog_id: &str,
         token: Option<String>,
-    ) -> Result<(Vec<GlueTable>, Option<String>), Error> {
+    ) -> Result<(Vec<GlueTable>, Option<String>, aws::PageReservation), Error> {
         // Without the catalog's id Glue may answer with an empty success.
         let request = self
             .0
@@ -192,11 +193,15 @@ impl Scraper {
             .database_name(&database.spelling);
         let request = request.max_results(PAGE_SIZE).set_next_token(token);
         let object = format!("database {}", database.name);
-        let reply = self
+        let (reply, reservation) = self
             .0
             .caller
-            .call(Operation::GetTables, &object, || request.clone().send())
+            .call_for_page(Operation::GetTables, &object, || request.clone().send())
             .await?;
-        Ok((reply.table_list.unwrap_or_default(), reply.next_token))
+        Ok((
+            reply.table_list.unwrap_or_default(),
+            reply.next_token,
+            reservation,
+        ))
     }
 }
