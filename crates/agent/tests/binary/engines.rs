@@ -2,6 +2,7 @@
 
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
+use tokio::process::Command;
 use uuid::Uuid;
 
 fn url_from(variable: &str) -> String {
@@ -31,7 +32,8 @@ fn client() -> Client {
 
 async fn text(request: RequestBuilder) -> String {
     let reply = request.send().await.unwrap();
-    let (status, text) = (reply.status(), reply.text().await.unwrap());
+    let status = reply.status();
+    let text = reply.text().await.unwrap();
     assert!(status.is_success(), "{status}: {text}");
     text
 }
@@ -76,10 +78,48 @@ pub async fn new_bucket() -> String {
     name
 }
 
+/// Fills a database, and the bucket of the same name, with tables from pyarrow and awswrangler.
+pub async fn write_with_python(database: &str) {
+    let python = std::env::var("ENGINES_PYTHON").expect("`.ci/engines` runs this test");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.ci/engines-writers.py");
+    let output = Command::new(python)
+        .args([script, database])
+        .env_clear()
+        .env("AWS_ENDPOINT_URL", moto_url())
+        .envs([
+            ("AWS_ACCESS_KEY_ID", "testing"),
+            ("AWS_SECRET_ACCESS_KEY", "testing"),
+            ("AWS_DEFAULT_REGION", "eu-west-1"),
+            ("AWS_CONFIG_FILE", "/dev/null"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ])
+        .output()
+        .await
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
+
 /// Runs any statement, and gives its rows.
 pub async fn trino(catalog: &str, database: &str, sql: &str) -> Vec<Value> {
-    let (client, mut rows) = (client(), Vec::new());
-    let mut request = (client.post(format!("{}/v1/statement", trino_url())))
+    trino_with_session(catalog, database, "", sql).await
+}
+
+/// As [`trino`], with session properties as `NAME=VALUE,…`.
+pub async fn trino_with_session(
+    catalog: &str,
+    database: &str,
+    session: &str,
+    sql: &str,
+) -> Vec<Value> {
+    let client = client();
+    let mut rows = Vec::new();
+    let mut request = client
+        .post(format!("{}/v1/statement", trino_url()))
+        .header("X-Trino-Session", session)
         .header("X-Trino-Catalog", catalog)
         .header("X-Trino-Schema", database)
         .body(sql.to_owned());

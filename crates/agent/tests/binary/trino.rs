@@ -7,7 +7,9 @@ use athena_agent_sandbox::{AwsFault, Lake};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::engines::{moto_url, new_bucket, trino, trino_url};
+use crate::engines::{
+    moto_url, new_bucket, trino, trino_url, trino_with_session, write_with_python,
+};
 use crate::rig::Rig;
 use crate::sql_rig::{metrics_of, monitor, spelled};
 
@@ -257,7 +259,11 @@ async fn iceberg_numbers_agree_from_files_from_metadata_tables_and_from_counting
                 .filter(|sql| sql.contains(words))
                 .count()
         };
-        assert_eq!(asked("count(*)"), 2, "only the tables with delete files");
+        assert_eq!(
+            asked("SELECT count(*) FROM"),
+            2,
+            "only the tables with delete files"
+        );
         assert_eq!(asked("$partitions") > 0, refused == "$files");
     }
 }
@@ -310,5 +316,59 @@ async fn the_default_readers_agree_with_trino_and_start_no_query() {
             "{table}"
         );
     }
+    assert_eq!(rig.aws.count("StartQueryExecution"), 0);
+}
+
+/// Has Trino write a partition with each codec, and gives the files a second table that has no statistics.
+async fn write_with_trino(database: &str, format: &str, codecs: &[&str]) {
+    let run = async |sql: String| trino("awsdatacatalog", database, &sql).await;
+    let source = format!("trino_{format}_source");
+    let layout = format!(
+        "(id bigint, codec varchar) WITH (format = '{format}', partitioned_by = ARRAY['codec']"
+    );
+    run(format!("CREATE TABLE {source} {layout})")).await;
+    for (index, codec) in codecs.iter().enumerate() {
+        let session = format!("awsdatacatalog.compression_codec={codec}");
+        let ids = format!("UNNEST(sequence(1, {})) AS t (id)", 3000 + index);
+        let insert = format!("INSERT INTO {source} SELECT id, '{codec}' FROM {ids}");
+        trino_with_session("awsdatacatalog", database, &session, &insert).await;
+    }
+    let location = format!("s3://{database}/tables/{source}");
+    run(format!(
+        "CREATE TABLE trino_{format} {layout}, external_location = '{location}')"
+    ))
+    .await;
+    run(format!(
+        "CALL system.sync_partition_metadata('{database}', 'trino_{format}', 'ADD')"
+    ))
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Trino and moto: run .ci/engines"]
+async fn counts_from_footers_agree_with_trino_whoever_wrote_the_files() {
+    let database = new_database().await;
+    write_with_python(&database).await;
+    write_with_trino(&database, "parquet", &["NONE", "SNAPPY", "ZSTD"]).await;
+    write_with_trino(&database, "orc", &["NONE", "GZIP", "SNAPPY", "ZSTD", "LZ4"]).await;
+
+    let mut rig = rig_on(&database).await;
+    rig.once("metrics").await.exits(0);
+    for (name, metrics) in rig.metrics() {
+        let has_statistics = name.ends_with("_source");
+        assert!(
+            has_statistics || metrics.row_count.is_none(),
+            "{name} needs no footers"
+        );
+    }
+
+    rig.connection()["metrics"] = json!({"read_footers": true});
+    let metrics = measure(&rig, &database, 0).await;
+    assert_eq!(metrics.len(), 12);
+    assert!(
+        metrics
+            .values()
+            .all(|metrics| metrics.row_count > Some(100))
+    );
     assert_eq!(rig.aws.count("StartQueryExecution"), 0);
 }
