@@ -48,7 +48,8 @@ impl Error {
     }
 
     pub fn denied(call: &Call) -> Self {
-        let (service, operation) = (call.service, &call.operation);
+        let service = call.service;
+        let operation = &call.operation;
         let message = format!("User is not authorized to perform: {service}:{operation}");
         match service {
             "s3" | "sts" => Self::new(403, "AccessDenied", message),

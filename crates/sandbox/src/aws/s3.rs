@@ -211,8 +211,9 @@ fn restore_status(object: &Object, request: &Request) -> &'static str {
 }
 
 fn list(objects: &BTreeMap<String, Object>, request: &Request) -> Result<String> {
-    let [bucket, prefix, delimiter] =
-        ["Bucket", "Prefix", "Delimiter"].map(|name| request.text(name));
+    let bucket = request.text("Bucket");
+    let prefix = request.text("Prefix");
+    let delimiter = request.text("Delimiter");
     let size = request["MaxKeys"]
         .as_u64()
         .map_or(MAX_KEYS, |size| MAX_KEYS.min(size as usize));

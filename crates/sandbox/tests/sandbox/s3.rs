@@ -14,7 +14,8 @@ async fn listings_roll_up_folders_and_resume_after_them() {
         ("delimiter=/", ["t/a/", "t/b", "t/c/"]),
         ("start-after=t/a/1", ["t/a/2", "t/b", "t/c/1"]),
     ] {
-        let (mut found, mut resume) = (Vec::new(), Some(String::new()));
+        let mut found = Vec::new();
+        let mut resume = Some(String::new());
         while let Some(token) = resume {
             let path = format!("/b/?list-type=2&prefix=t/&max-keys=1&{query}{token}");
             let reply = signed(&aws, "key", "s3", Method::GET, &path)
