@@ -127,8 +127,10 @@ impl Transaction<'_> {
                 .execute(sql, (source, Key(downstream), oldest_at))
                 .map(drop);
         }
-        last.iter()
-            .try_for_each(|last| self.unindex_upstreams(last))?;
+        if let Some(last) = &last {
+            self.unindex_upstreams(last)?;
+            self.add_past_view_inputs(last, record.changed_at)?;
+        }
         for upstream in upstreams {
             let values = (digest(&upstream.table), source, Key(downstream));
             self.execute(

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoding::{Blob, Bytes, Key, Millis, compress, key_after};
 use crate::transaction::stored_bytes;
-use crate::{Error, Page, Revision, TableId, Transaction};
+use crate::{CollectionTimes, Cycle, Error, Page, Revision, TableId, Transaction};
 
 const RECORD: &str = "SELECT t.name, m.measurement, m.changed_at, m.revision FROM measurements m JOIN tables t ON t.id = m.table_id";
 /// Tables that are measured together can share listings, so these pages are larger than the others.
@@ -189,9 +189,15 @@ impl Transaction<'_> {
                 let sql = "INSERT INTO measurements VALUES (?1, ?2, ?3, ?4, NULL)
                            ON CONFLICT DO UPDATE SET (revision, changed_at, measurement) = (?2, ?3, ?4)";
                 self.execute(sql, (id, revision, Millis(at), Blob(measurement)))?;
+                let previous_cycle = self.note::<CollectionTimes>()?.0.remove(&Cycle::Metrics);
                 self.execute(
-                    "REPLACE INTO past_metrics VALUES (?1, ?2, ?3)",
-                    (id, Millis(at), Blob(&measurement.metrics)),
+                    "REPLACE INTO past_metrics VALUES (?1, ?2, ?3, ?4)",
+                    (
+                        id,
+                        Millis(at),
+                        Blob(&measurement.metrics),
+                        previous_cycle.map(Millis),
+                    ),
                 )?;
             }
         }

@@ -1,6 +1,6 @@
 //! Small documents about the store as a whole. They are JSON, so a new field needs only a default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use athena_agent_model::{Policy, Time};
 use serde::de::DeserializeOwned;
@@ -87,6 +87,18 @@ pub struct HistoryStatus {
     pub withdrawals_forgotten_through: Revision,
     /// When old history was last deleted.
     pub pruned_at: Option<Time>,
+    /// Changes from before this time have been deleted.
+    pub changes_deleted_before: Option<Time>,
+    /// Some queries from before this time have been deleted, or left Athena before they were read.
+    pub queries_lost_before: Option<Time>,
+    /// What the last pass could not read for a lasting reason, such as `workgroup finance`.
+    pub unreadable: BTreeSet<String>,
+    /// Whether the last pass was refused the list of workgroups.
+    pub is_workgroup_list_partial: bool,
+    /// Whether the last pass meant to read every workgroup of the account.
+    pub wanted_every_workgroup: bool,
+    /// The workgroups that were made while history was being read, and so have none before their windows.
+    pub new_workgroups: BTreeSet<String>,
 }
 
 impl Note for HistoryStatus {

@@ -22,7 +22,8 @@ impl Transaction<'_> {
     ) -> Result<(), Error> {
         let sql =
             "DELETE FROM queries WHERE finished_at < ?1 AND (revision <= ?3 OR finished_at < ?2)";
-        self.execute(sql, (Millis(cutoff), Millis(writes_cutoff), delivered))?;
+        let deleted_queries =
+            self.execute(sql, (Millis(cutoff), Millis(writes_cutoff), delivered))?;
         let oldest = self
             .value::<Option<Millis>>("SELECT min(finished_at) FROM queries", [])?
             .flatten();
@@ -38,6 +39,7 @@ impl Transaction<'_> {
             "DELETE FROM writes WHERE at < ?1",
             "DELETE FROM write_sources WHERE at < ?1",
             "DELETE FROM past_columns WHERE until < ?1",
+            "DELETE FROM past_view_inputs WHERE until < ?1",
             "DELETE FROM lookups WHERE at < ?1 AND NOT is_found",
         ] {
             self.execute(sql, [Millis(writes_cutoff)])?;
@@ -54,6 +56,10 @@ impl Transaction<'_> {
         let last = withdrawals.into_iter().max().unwrap_or_default();
         self.update_note(|status: &mut HistoryStatus| {
             status.withdrawals_forgotten_through = status.withdrawals_forgotten_through.max(last);
+            status.changes_deleted_before = status.changes_deleted_before.max(Some(cutoff));
+            if deleted_queries > 0 {
+                status.queries_lost_before = status.queries_lost_before.max(Some(cutoff));
+            }
         })
     }
 }

@@ -66,7 +66,12 @@ CREATE TABLE measurements (
 CREATE INDEX measurements_by_revision ON measurements (revision);
 
 CREATE TABLE past_metrics (
-    table_id INTEGER NOT NULL, at INTEGER NOT NULL, metrics BLOB NOT NULL, PRIMARY KEY (table_id, at)
+    table_id INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    metrics BLOB NOT NULL,
+    -- When the last cycle before it began. The numbers before these still held then.
+    previous_cycle_at INTEGER,
+    PRIMARY KEY (table_id, at)
 ) WITHOUT ROWID;
 
 CREATE TABLE changes (revision INTEGER PRIMARY KEY, at INTEGER NOT NULL, change BLOB NOT NULL);
@@ -141,4 +146,9 @@ CREATE INDEX lineage_by_age ON lineage (oldest_at) WHERE oldest_at IS NOT NULL;
 
 CREATE TABLE lineage_upstreams (
     upstream INTEGER NOT NULL, source INTEGER NOT NULL, name TEXT NOT NULL, PRIMARY KEY (upstream, source, name)
+) WITHOUT ROWID;
+
+-- What views read before they changed or were dropped. Here a name is its digest.
+CREATE TABLE past_view_inputs (
+    view INTEGER NOT NULL, input INTEGER NOT NULL, until INTEGER NOT NULL, PRIMARY KEY (view, input)
 ) WITHOUT ROWID;

@@ -8,10 +8,10 @@ use athena_agent_store::Transaction;
 
 use super::pages::Listing;
 use super::tables::{Arrival, PendingTable, Removal, remove_table};
-use crate::Error;
 use crate::lineage::put_edges;
 use crate::privacy::{ResolvedScope, apply_policy, filter_view};
 use crate::schemas::SchemaResolver;
+use crate::{Error, lookups};
 
 type Step = fn(
     &Listing,
@@ -84,6 +84,18 @@ pub(super) async fn trace_views(listing: &Arc<Listing>) -> Result<(), Error> {
             &schemas.latest(),
         );
         schemas.finish()?;
+        for input in &analysis.inputs {
+            let is_unasked =
+                store.is_view(input)?.is_none() && store.looked_up_table(input)?.is_none();
+            let is_readable = store.database(input.parent())?.unreadable_since.is_none();
+            if is_unasked
+                && is_readable
+                && input.database() != "information_schema"
+                && scope.is_visible(store, input)?
+            {
+                listing.absent_view_inputs.lock().insert(input.clone());
+            }
+        }
         if analysis.precision != Precision::Columns {
             tracing::debug!(view = %table.name, "lineage is not known to the column");
             collection.counters.add_untraced(1);
@@ -106,6 +118,18 @@ pub(super) async fn trace_views(listing: &Arc<Listing>) -> Result<(), Error> {
         )
     })
     .await
+}
+
+/// Asks Glue by name for each table that a view reads and the listing lacks, as it may only be hidden.
+pub(super) async fn look_up_absent_inputs(listing: &Listing) -> Result<(), Error> {
+    let collection = &listing.collection;
+    let mut absent = std::mem::take(&mut *listing.absent_view_inputs.lock());
+    absent.retain(|name| collection.policy().reads_catalog(name.catalog()));
+    match lookups::look_up(collection, absent, collection.began).await {
+        // Nothing waits for these, so the next listing can ask again.
+        Err(Error::Source(_)) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 async fn for_each(listing: &Arc<Listing>, step: Step) -> Result<(), Error> {

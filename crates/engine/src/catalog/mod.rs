@@ -95,6 +95,7 @@ pub(crate) async fn list_all(collection: &Collection) -> Result<(), Error> {
     let mut unknown = lost_store::unknown_databases(&listing, &outcomes, remembered).await?;
     unknown.extend(unknown_catalogs(&listing, &discovery));
     deferred::trace_views(&listing).await?;
+    deferred::look_up_absent_inputs(&listing).await?;
     finish(collection, unknown).await
 }
 
@@ -162,6 +163,7 @@ async fn begin(collection: &Collection, within: Scope) -> Result<(Arc<Listing>, 
         databases,
         is_first: status.first_listed_at.is_none(),
         deferred: Mutex::new(collection.store.spool()),
+        absent_view_inputs: Mutex::default(),
     };
     Ok((Arc::new(listing), discovery))
 }

@@ -1,6 +1,6 @@
 //! Reads one database's tables, a page at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use athena_agent_model::{DatabaseName, Scope, TableName};
@@ -24,6 +24,8 @@ pub(super) struct Listing {
     pub is_first: bool,
     /// Views and dbt's copies, which are stored last.
     pub deferred: Mutex<Spool<Arrival>>,
+    /// The tables that views read, and that it did not find.
+    pub absent_view_inputs: Mutex<BTreeSet<TableName>>,
 }
 
 impl Listing {

@@ -9,7 +9,7 @@ mod scan;
 mod window;
 mod workgroups;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use athena_agent_store::HistoryStatus;
@@ -61,6 +61,7 @@ pub(crate) async fn collect(
     let mut running = FuturesUnordered::new();
     let mut backlog_pages = 0;
     let mut failure = None;
+    let mut unreadable = BTreeSet::new();
     loop {
         while running.len() < WORKGROUPS_AT_ONCE
             && let Some(next) = waiting.first_entry()
@@ -74,7 +75,8 @@ pub(crate) async fn collect(
             Some(Ok(scan)) if scan.is_done() => {}
             Some(Ok(scan)) => drop(waiting.insert(scan.turn(), scan)),
             Some(Err(Error::Source(error))) if !error.is_transient() => {
-                collection.counters.add_problem(&error.message)
+                collection.counters.add_problem(&error.message);
+                unreadable.insert(error.object);
             }
             Some(Err(Error::Source(error))) => failure = Some(error),
             Some(Err(error)) => return Err(error),
@@ -92,7 +94,10 @@ pub(crate) async fn collect(
     lineage::refresh(collection).await?;
     collection
         .write(move |_, store| {
-            store.update_note(|status: &mut HistoryStatus| status.has_been_complete |= is_complete)
+            store.update_note(|status: &mut HistoryStatus| {
+                status.has_been_complete |= is_complete;
+                status.unreadable = unreadable;
+            })
         })
         .await?;
     failure.map_or(Ok(()), |error| Err(error.into()))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use athena_agent_model::{HISTORY_KEPT, Pattern, Time};
 use athena_agent_store::checkpoint::{Interruption, Topic};
-use athena_agent_store::{Checkpoint, CollectionTimes, Cycle, HistoryWindow};
+use athena_agent_store::{Checkpoint, CollectionTimes, Cycle, HistoryStatus, HistoryWindow};
 
 use super::window::{self, OVERLAP};
 use crate::collection::Collection;
@@ -105,6 +105,15 @@ pub(super) async fn windows(
             .await?;
     }
     finish_migration(collection).await?;
+    let unseen = names.iter().filter(|name| !stored.contains_key(*name));
+    let lost_before = last_pass.filter(|at| *at < oldest).map(|_| oldest);
+    note_coverage(
+        collection,
+        unseen.cloned().collect(),
+        has_all_names,
+        lost_before,
+    )
+    .await?;
 
     let mut windows = BTreeMap::new();
     for name in names {
@@ -122,6 +131,33 @@ pub(super) async fn windows(
             .await?;
     }
     Ok(windows)
+}
+
+/// Notes what it takes to tell of which period the store holds every query.
+async fn note_coverage(
+    collection: &Collection,
+    unseen_workgroups: Vec<String>,
+    has_all_names: bool,
+    lost_before: Option<Time>,
+) -> Result<(), Error> {
+    let wants_all = collection
+        .policy()
+        .workgroups
+        .iter()
+        .any(Pattern::matches_all);
+    let update = move |status: &mut HistoryStatus| {
+        // A workgroup is new only if the last pass would have read it.
+        if status.wanted_every_workgroup && status.has_been_complete && status.unreadable.is_empty()
+        {
+            status.new_workgroups.extend(unseen_workgroups);
+        }
+        status.wanted_every_workgroup = wants_all && has_all_names;
+        status.is_workgroup_list_partial = !has_all_names;
+        status.queries_lost_before = status.queries_lost_before.max(lost_before);
+    };
+    collection
+        .write(move |_, store| store.update_note(update))
+        .await
 }
 
 /// Completes each position that release 0.1 left in the middle of a scan.
