@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use athena_agent_model::{ChangeKind, Column, DatabaseName, TableName};
-use athena_agent_sql::{Analyzer, Precision, Schemas, ViewEngine};
+use athena_agent_sql::{Analyzer, Precision, Schemas, ViewEngine, certain_columns};
 use athena_agent_store::{Error, Lookup, Transaction};
 use foldhash::{HashMap, HashSet};
-use itertools::Itertools;
 
 use super::catalog::{Catalog, TableFacts};
-use super::text::split;
 use super::{Finding, FindingKind, Fix};
 
 pub(super) fn check(store: &Transaction<'_>, catalog: &Catalog) -> Result<Vec<Finding>, Error> {
@@ -110,27 +108,12 @@ fn gone_columns(
         let drops = catalog.changes(input, ChangeKind::ColumnDropped);
         let since_written = drops.filter(|drop| drop.at >= view.changed_at);
         for name in since_written.filter_map(|drop| drop.column.as_ref()) {
-            if !present.contains(name.as_str()) && is_read_before_defined(&sql, name) {
+            if !present.contains(name.as_str()) && certain_columns(&sql, engine).contains(name) {
                 gone.insert((input.clone(), name.clone()));
             }
         }
     }
     Ok(gone)
-}
-
-/// Whether `sql` has this name as a column, and not as an alias of its own, a function or in a string.
-fn is_read_before_defined(sql: &str, name: &str) -> bool {
-    let redacted = athena_agent_sql::redact(sql).text.to_lowercase();
-    let mut uses = split(&redacted)
-        .tuple_windows()
-        .filter(|(_, word)| *word == name);
-    let is_qualifier_or_function = [".", "\".", "("]
-        .iter()
-        .any(|next| redacted.contains(&format!("{name}{next}")));
-    !is_qualifier_or_function
-        && uses
-            .next()
-            .is_some_and(|(before, _)| !matches!(before, "as" | "from" | "join" | "with"))
 }
 
 /// The columns of the tables that one view reads.
