@@ -188,6 +188,7 @@ impl Caller {
             .without_max_times()
             .build();
         let operation = call.operation.name();
+        let began = Instant::now();
         let mut faults = 0;
         let mut throttled: Option<ThrottledCall> = None;
         let mut has_warned = false;
@@ -206,7 +207,7 @@ impl Caller {
                 ErrorKind::Throttled => {
                     let mut outcomes = self.0.outcomes.lock();
                     let outcomes = outcomes.entry(call.operation).or_default();
-                    let so_far = outcomes.record_throttle(throttled);
+                    let so_far = outcomes.record_throttle(began, throttled);
                     if so_far.should_give_up(outcomes) {
                         return Err(
                             error.with_note("AWS keeps throttling it while other calls succeed")
@@ -287,9 +288,7 @@ impl Caller {
             Ok(_) => {
                 adaptive_slot.succeeded();
                 page.correct(length);
-                if throttled.is_none() {
-                    outcomes.record_success(started);
-                }
+                outcomes.record_success(started, throttled.is_some());
             }
             Err(error) if error.kind() == ErrorKind::Throttled => {
                 self.0.meter.throttled(call.operation);

@@ -192,6 +192,22 @@ async fn one_throttled_glue_object_is_given_up_while_others_succeed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_throttled_object_beside_few_calls_is_given_up_later_and_one_beside_none_never() {
+    let caller = caller();
+    let throttled = || timeout(seconds(600), glue(&caller, || Reply::Throttle));
+    let began = Instant::now();
+    let (beside_one, _) = tokio::join!(throttled(), glue(&caller, || Reply::Success));
+    assert_eq!(
+        beside_one.unwrap().unwrap_err().kind(),
+        ErrorKind::Throttled
+    );
+    assert!((seconds(60)..seconds(81)).contains(&began.elapsed()));
+
+    glue(&caller, || Reply::Success).await.unwrap();
+    assert!(throttled().await.is_err(), "it was given up");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_throttling_of_a_whole_account_is_waited_out() {
     for seed in 0..20 {
         let caller = caller();
