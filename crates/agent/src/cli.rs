@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use athena_agent_state::Cycle;
+use athena_agent_store::Cycle;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
@@ -67,6 +67,9 @@ pub struct Run {
     /// Run once and print each request as a JSON line: needs no backend, and moves no checkpoint
     #[arg(long)]
     pub dry_run: bool,
+    /// Fill the store and send nothing: needs no destination
+    #[arg(long, conflicts_with = "dry_run")]
+    pub collect_only: bool,
 }
 
 fn cycles() -> impl TypedValueParser<Value = Cycle> {

@@ -1,120 +1,130 @@
-//! One connection at run time: its reader, its way to the backend, and its state.
+//! Puts one connection together: its scraper, its state and its destinations.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
-use athena_agent_destinations::synq::{Origin, Uplink};
-use athena_agent_model::Scope;
-use athena_agent_scraper::{Scraper, Shared};
-use athena_agent_state::{Cache, ConnectionFolder};
-use parking_lot::Mutex;
+use anyhow::{Context, Result};
+use athena_agent_engine::{self as engine, Checkpoints, MemoryCheckpoint, StoreLocation};
+use athena_agent_scraper::{Scraper, Settings};
+use athena_agent_store::{Checkpoint, ConnectionFolder};
 
-use crate::checkpoints::{Checkpoints, Store};
+use crate::checkpoints;
 use crate::config::{self, Invalid, Loaded};
-use crate::cycles::LastListing;
+use crate::destinations::Destinations;
+use crate::process::Process;
+use crate::source::AwsSource;
 
+/// One account and region, ready to run.
+#[derive(Clone)]
 pub struct Connection {
-    pub id: String,
     pub config: config::Connection,
     pub scraper: Scraper,
-    pub uplink: Uplink,
-    pub checkpoints: Checkpoints,
-    /// Held while the cache's tables are listed or uploaded.
-    pub listing: tokio::sync::Mutex<LastListing>,
-    /// Held while lineage is sent.
-    pub lineage: tokio::sync::Mutex<()>,
-    /// `None` in a dry run, whose cache must not pass for what the backend holds.
-    cache_path: Option<PathBuf>,
-    cache: Mutex<Option<Arc<Cache>>>,
+    pub engine: Arc<engine::Connection>,
+}
+
+/// A connection whose config has passed its checks. Nothing has been called or written.
+pub struct ConnectionBuilder<'a> {
+    loaded: &'a Loaded,
+    process: &'a Process,
+    id: String,
+    config: config::Connection,
+    /// A command may change these before it builds.
+    pub scraper_settings: Settings,
+    destinations: Destinations,
 }
 
 impl Connection {
-    /// Every enabled connection. Nothing is called or written yet.
-    pub async fn all(
-        loaded: &Loaded,
-        uplink: &Uplink,
-        shared: &Shared,
-        is_dry_run: bool,
-    ) -> Result<Vec<Arc<Self>>, Invalid> {
-        loaded.require_a_connection()?;
-        let mut connections = Vec::new();
-        for (id, config) in loaded.enabled() {
-            let scraper = Scraper::new(loaded.scraper_settings(id, config)?, shared.clone()).await;
-            let folder = ConnectionFolder::new(&loaded.state_dir()?, id);
-            connections.push(Arc::new(Self {
-                id: id.clone(),
-                config: config.clone(),
-                checkpoints: Checkpoints::new(checkpoint_store(loaded, id, &scraper)?, is_dry_run),
-                scraper,
-                uplink: uplink.clone(),
-                listing: Default::default(),
-                lineage: Default::default(),
-                cache_path: (!is_dry_run).then(|| folder.cache_path()),
-                cache: Mutex::new(None),
-            }));
-        }
-        Ok(connections)
-    }
-
-    pub fn scope(&self) -> &Scope {
-        &self.scraper.settings().scope
-    }
-
-    /// The cache, rebuilt if need be. A cycle keeps to the one that it got, so it never sees half of two.
-    pub fn cache(&self) -> Result<Arc<Cache>> {
-        let mut slot = self.cache.lock();
-        let cache = match (slot.as_ref(), &self.cache_path) {
-            (Some(cache), _) if cache.is_sound() => return Ok(cache.clone()),
-            (_, None) => Cache::temporary()?,
-            (None, Some(path)) => Cache::open(path)?,
-            (Some(_), Some(path)) => Cache::create(path)?,
-        };
-        Ok(slot.insert(Arc::new(cache)).clone())
-    }
-
-    /// The configured catalogs that are named in full, as they were spelled.
-    pub fn catalog_names(&self) -> Vec<String> {
-        let patterns = self.scraper.settings().catalogs.iter();
-        patterns
-            .filter_map(|pattern| pattern.exact())
-            .map(str::to_owned)
-            .collect()
-    }
-
-    /// Who the records are from. It fails if the credentials now lead to another account than the checkpoint's.
-    pub async fn origin(&self) -> Result<Origin> {
-        let instance = self.scraper.instance().await?;
-        self.checkpoints.claim(&instance).await?;
-        Ok(Origin {
-            connection_id: self.id.clone(),
-            instance,
-            catalogs: self.catalog_names(),
+    pub fn builder<'a>(
+        loaded: &'a Loaded,
+        process: &'a Process,
+        id: &str,
+        config: &config::Connection,
+    ) -> Result<ConnectionBuilder<'a>, Invalid> {
+        Ok(ConnectionBuilder {
+            scraper_settings: loaded.scraper_settings(id, config)?,
+            loaded,
+            process,
+            id: id.to_owned(),
+            config: config.clone(),
+            destinations: Destinations::default(),
         })
     }
 
-    /// The cache, emptied if it was filled from another account or region.
-    pub fn cache_of(&self, origin: &Origin) -> Result<Arc<Cache>> {
-        let mut cache = self.cache()?;
-        match (cache.note::<String>("instance")?, &self.cache_path) {
-            (Some(instance), _) if instance == origin.instance => return Ok(cache),
-            (Some(_), Some(path)) => {
-                cache = self
-                    .cache
-                    .lock()
-                    .insert(Arc::new(Cache::create(path)?))
-                    .clone()
-            }
-            _ => {}
-        }
-        cache.set_note("instance", &origin.instance)?;
-        Ok(cache)
+    pub fn id(&self) -> &str {
+        &self.engine.settings.id
     }
 }
 
-pub fn checkpoint_store(loaded: &Loaded, id: &str, scraper: &Scraper) -> Result<Store, Invalid> {
-    Ok(match loaded.checkpoint_object(id)? {
-        Some(url) => Store::S3(scraper.document(url)),
-        None => Store::Disk(ConnectionFolder::new(&loaded.state_dir()?, id)),
-    })
+impl ConnectionBuilder<'_> {
+    pub fn sending_to(mut self, destinations: &Destinations) -> Self {
+        self.destinations = destinations.clone();
+        self
+    }
+
+    /// With the store and the checkpoint that the config names. Hold the state folder's lock to run it.
+    pub async fn with_configured_state(self) -> Result<Connection, Invalid> {
+        let folder = ConnectionFolder::new(&self.loaded.state_dir()?, &self.id);
+        let source = self.source(&folder).await;
+        let checkpoints = checkpoints::configured(self.loaded, &self.id, source.scraper())?;
+        Ok(self.build(source, folder, checkpoints))
+    }
+
+    /// With a store that ends with the process, and no checkpoint.
+    pub async fn without_state(self) -> Result<Connection> {
+        self.with_temporary_store(&Checkpoint::default()).await
+    }
+
+    /// With a store that ends with the process. Changes to `checkpoint` are not saved.
+    pub async fn with_temporary_store(self, checkpoint: &Checkpoint) -> Result<Connection> {
+        let state_dir = self.loaded.state_dir().ok();
+        let folder = self.process.temporary_folder(state_dir.as_deref());
+        let folder = folder.context("cannot make a temporary folder: set `TMPDIR`")?;
+        Ok(self.with_store_in(&folder, checkpoint).await)
+    }
+
+    /// With a store under `state_dir`. Changes to `checkpoint` are not saved.
+    pub async fn with_store_in(self, state_dir: &Path, checkpoint: &Checkpoint) -> Connection {
+        let folder = ConnectionFolder::new(state_dir, &self.id);
+        let source = self.source(&folder).await;
+        let checkpoints = Checkpoints::new(MemoryCheckpoint::holding(checkpoint.to_json()));
+        self.build(source, folder, checkpoints)
+    }
+
+    /// The checkpoint that the config names, as it is now.
+    pub async fn saved_checkpoint(&self) -> Result<Checkpoint> {
+        let scraper = self.scraper().await;
+        let checkpoints = checkpoints::configured(self.loaded, &self.id, &scraper)?;
+        Ok(checkpoints.read(Checkpoint::clone).await?)
+    }
+
+    /// A scraper alone, which keeps no state.
+    pub async fn scraper(&self) -> Scraper {
+        Scraper::new(self.scraper_settings.clone(), self.process.shared.clone()).await
+    }
+
+    async fn source(&self, folder: &ConnectionFolder) -> AwsSource {
+        AwsSource::new(self.scraper_settings.clone(), self.process, folder).await
+    }
+
+    fn build(
+        self,
+        source: AwsSource,
+        folder: ConnectionFolder,
+        checkpoints: Checkpoints,
+    ) -> Connection {
+        let scraper = source.scraper().clone();
+        let engine = engine::Connection::new(
+            self.loaded.engine_settings(&self.id, &self.config),
+            Arc::new(source),
+            checkpoints,
+            StoreLocation::Folder(folder),
+            self.destinations.all,
+            self.process.limits.clone(),
+        );
+        Connection {
+            config: self.config,
+            scraper,
+            engine: Arc::new(engine),
+        }
+    }
 }

@@ -21,7 +21,7 @@ use tracing_subscriber::{Layer, Registry, reload};
 use crate::config::{Agent, LogLevel};
 use crate::output::printable;
 
-const WAITING_WARNINGS: usize = 256;
+const MAX_WAITING_WARNINGS: usize = 256;
 
 pub struct Logging {
     filter: reload::Handle<Targets, Registry>,
@@ -66,7 +66,7 @@ impl Logging {
 
     /// Warnings and errors from now on. While nobody reads them, the newest are dropped.
     pub fn warnings(&self) -> mpsc::Receiver<LogLine> {
-        let (sender, receiver) = mpsc::channel(WAITING_WARNINGS);
+        let (sender, receiver) = mpsc::channel(MAX_WAITING_WARNINGS);
         *self.forwarder.0.lock() = Some(sender);
         receiver
     }
@@ -123,7 +123,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Forwarder {
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let (level, target) = (*event.metadata().level(), event.metadata().target());
-        // The uplink's own troubles would feed back into it.
+        // Forwarding SYNQ's own faults to SYNQ could cause more of them.
         if level > Level::WARN || target.starts_with("athena_agent_destinations::synq") {
             return;
         }

@@ -1,6 +1,8 @@
 //! Changes a connection's checkpoint without losing another agent's change.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use athena_agent_store::{Checkpoint, ConnectionFolder};
@@ -9,6 +11,7 @@ use tokio::sync::Mutex;
 use crate::Error;
 
 const MAX_CONFLICTS: usize = 20;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Where a checkpoint is kept.
 #[async_trait]
@@ -78,6 +81,7 @@ pub struct Checkpoints {
     storage: Arc<dyn CheckpointStorage>,
     /// As it was last read or written. Locked for the whole of a change.
     latest: Arc<Mutex<Option<Checkpoint>>>,
+    is_closed: AtomicBool,
 }
 
 impl Checkpoints {
@@ -86,6 +90,7 @@ impl Checkpoints {
         Self {
             storage: Arc::new(storage),
             latest: Arc::default(),
+            is_closed: AtomicBool::new(false),
         }
     }
 
@@ -108,6 +113,7 @@ impl Checkpoints {
     pub async fn update<T>(&self, change: impl Fn(&mut Checkpoint) -> T) -> Result<T, Error> {
         let mut latest = self.latest.clone().lock_owned().await;
         for _ in 0..MAX_CONFLICTS {
+            self.ensure_open()?;
             *latest = None;
             let (stored, version) = self.load().await?;
             let mut changed = stored.clone();
@@ -138,6 +144,21 @@ impl Checkpoints {
                 current: instance.to_owned(),
             }),
             _ => Ok(()),
+        }
+    }
+
+    /// Refuses every later change, and waits for the one that is being saved.
+    pub(crate) async fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        // A save to S3 that is still on its way after this is conditional, so it can undo nothing.
+        _ = tokio::time::timeout(CLOSE_TIMEOUT, self.latest.lock()).await;
+    }
+
+    pub(crate) fn ensure_open(&self) -> Result<(), Error> {
+        if self.is_closed.load(Ordering::Relaxed) {
+            Err(Error::Closed)
+        } else {
+            Ok(())
         }
     }
 

@@ -114,6 +114,7 @@ impl Connection {
     pub async fn store(&self) -> Result<Arc<Store>, Error> {
         let instance = self.source.instance().await?;
         let mut opened = self.opened.clone().lock_owned().await;
+        self.checkpoints.ensure_open()?;
         if let Some(store) = opened.as_ref().filter(|store| store.is_intact()) {
             return Ok(store.clone());
         }
@@ -145,6 +146,15 @@ impl Connection {
         let span = tracing::Span::current();
         let store = tokio::task::spawn_blocking(move || span.in_scope(open)).await;
         Ok(store.map_err(|_| Error::Internal)??)
+    }
+
+    /// Waits for the writes that have begun, and refuses all later ones. Call it before another
+    /// connection takes over the same state, whose policy an old write must not undo.
+    pub async fn close(&self) {
+        self.checkpoints.close().await;
+        if let Some(store) = self.opened.lock().await.take() {
+            _ = tokio::task::spawn_blocking(move || store.shut_down()).await;
+        }
     }
 
     /// The store, if it has been opened.

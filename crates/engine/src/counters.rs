@@ -56,6 +56,11 @@ impl Counters {
         std::mem::take(&mut *self.0.lock()).counts
     }
 
+    /// Adds the counts of work that has already logged its warnings.
+    pub fn add(&self, counts: Counts) {
+        self.0.lock().counts += counts;
+    }
+
     /// Something in scope could not be read or was withheld. This is always worth its warning.
     pub fn add_problem(&self, message: &str) {
         self.0.lock().counts.unreadable += 1;

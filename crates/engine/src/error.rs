@@ -55,6 +55,9 @@ pub enum Error {
     /// The work ran past `schedule.deadline`.
     #[error("not done in {}s: look for throttling, or raise `schedule.deadline`", .0.as_secs())]
     Deadline(Duration),
+    /// The connection has been closed, for a reload or a shutdown.
+    #[error("the agent is stopping")]
+    Closed,
     /// The work panicked, or was stopped.
     #[error("an internal error")]
     Internal,

@@ -10,8 +10,8 @@ use athena_agent_store::{Cycle, OpenFiles};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-/// A page of Glue's tables takes a few megabytes while it is parsed and stored.
-const MAX_PAGES: usize = 24;
+/// A page of long queries takes a few megabytes while it is parsed and stored.
+const MAX_HISTORY_PAGES: usize = 24;
 const MAX_MEASURING_CONNECTIONS: usize = 8;
 const MAX_DELIVERIES: usize = 4;
 
@@ -20,7 +20,6 @@ const MAX_DELIVERIES: usize = 4;
 pub struct Limits {
     /// Bounds the SQLite files that are open.
     pub open_files: OpenFiles,
-    pub(crate) table_pages: Gate,
     pub(crate) history_pages: Gate,
     pub(crate) measuring: Gate,
     deliveries: Arc<Mutex<HashMap<(String, Cycle), Gate>>>,
@@ -31,8 +30,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             open_files: OpenFiles::default(),
-            table_pages: Gate::new(MAX_PAGES, Duration::from_secs(5)),
-            history_pages: Gate::new(MAX_PAGES, Duration::from_secs(5)),
+            history_pages: Gate::new(MAX_HISTORY_PAGES, Duration::from_secs(5)),
             measuring: Gate::new(MAX_MEASURING_CONNECTIONS, Duration::from_secs(30)),
             deliveries: Arc::default(),
             analyzer: Arc::default(),

@@ -16,19 +16,6 @@ const CLOCK_SLACK: TimeDelta = TimeDelta::seconds(2);
 /// How many writes are searched for the one that made a table.
 pub(crate) const MAX_WRITES_SEARCHED: usize = 100;
 
-/// Knows no table.
-pub(crate) struct NoSchemas;
-
-impl Schemas for NoSchemas {
-    fn columns(&self, _: &TableName) -> Option<Arc<[Column]>> {
-        None
-    }
-
-    fn has_database(&self, _: &DatabaseName) -> bool {
-        false
-    }
-}
-
 /// Answers from the store alone, and notes the tables that Glue should be asked about.
 pub(crate) struct SchemaResolver<'a, 't> {
     scope: &'a ResolvedScope<'a>,

@@ -4,7 +4,6 @@ mod change;
 mod client;
 mod data_type;
 mod execution;
-mod history;
 mod lineage;
 mod metrics;
 mod name;
@@ -23,14 +22,15 @@ pub use change::{Affected, Change, ChangeKind};
 pub use client::{Client, ClientName, Dbt};
 pub use data_type::{DataType, Field, backquoted};
 pub use execution::{Execution, Failure, Timings};
-pub use history::{Detail, QueryLog, QueryStatus};
 pub use lineage::{ColumnFlow, Lineage, LineageSource, Upstream};
 pub use metrics::{Absences, Metrics, Reason, StorageHealth};
 pub use name::{DEFAULT_CATALOG, DatabaseName, TableName};
 pub use network::is_confidential;
 pub use policy::{Identity, Policy};
 pub use prices::Prices;
-pub use query::{LineagePrecision, Principal, Query, QueryDetails, QueryError, StatementSummary};
+pub use query::{
+    LineagePrecision, Principal, Query, QueryDetails, QueryError, QueryStatus, StatementSummary,
+};
 pub use reader_state::{MemoryReaderState, ReaderState, StateChange, StateEntry};
 pub use scope::{Pattern, PatternTooLong, Rule, Scope};
 pub use table::{
@@ -42,11 +42,6 @@ pub use type_parser::MAX_TYPE_DEPTH;
 
 /// A moment in UTC.
 pub type Time = chrono::DateTime<chrono::Utc>;
-
-/// The table that one of dbt-athena's short-lived tables stands in for.
-pub fn fold_dbt_name(table: &TableName) -> TableName {
-    table.without_dbt_suffixes()
-}
 
 /// How long Athena keeps query history.
 pub const HISTORY_KEPT: chrono::TimeDelta = chrono::TimeDelta::days(45);

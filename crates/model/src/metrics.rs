@@ -42,7 +42,7 @@ impl Absences {
     }
 
     /// Each number's name, with its reason if it is absent.
-    pub fn by_number(&self) -> [(&'static str, Option<Reason>); 3] {
+    pub fn by_number(self) -> [(&'static str, Option<Reason>); 3] {
         [
             ("row_count", self.row_count),
             ("size_bytes", self.size_bytes),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Client, DatabaseName, QueryStatus, TableName, Time, Timings};
+use crate::{Client, DatabaseName, TableName, Time, Timings};
 
 /// One finished query, after redaction and scope have been applied.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,28 @@ pub struct Query {
     pub statement: StatementSummary,
     /// What else Athena reports of this run.
     pub details: QueryDetails,
+}
+
+/// How a query ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum QueryStatus {
+    /// It ran to the end.
+    Success,
+    /// It ended in an error.
+    Failed,
+    /// It was stopped.
+    Canceled,
+}
+
+impl QueryStatus {
+    /// The backend's spelling.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Success => "SUCCESS",
+            Self::Failed => "FAILED",
+            Self::Canceled => "CANCELED",
+        }
+    }
 }
 
 /// Who ran a query.

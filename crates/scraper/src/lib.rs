@@ -27,7 +27,7 @@ mod workgroups;
 
 pub use athena_agent_model::{Execution, Failure, Prices, Timings};
 pub use aws::{Meter, Operation};
-pub use catalog::{Catalog, Database, Description, Discovery, Entry, Facts, ViewBody};
+pub use catalog::{Catalog, Database, Description, Discovery, Entry, Facts, TablePage, ViewBody};
 pub use document::{Creation, Document, Version};
 pub use error::{Error, ErrorKind};
 pub use history::{Batch, History, IdPage, Quotas};

@@ -82,3 +82,16 @@ pub trait Schemas: Sync {
     /// Whether the database exists.
     fn has_database(&self, database: &DatabaseName) -> bool;
 }
+
+/// Knows no table and no database.
+pub struct NoSchemas;
+
+impl Schemas for NoSchemas {
+    fn columns(&self, _: &TableName) -> Option<Arc<[Column]>> {
+        None
+    }
+
+    fn has_database(&self, _: &DatabaseName) -> bool {
+        false
+    }
+}

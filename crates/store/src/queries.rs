@@ -53,7 +53,7 @@ pub struct QueryCost<'a> {
     pub user: Option<&'a str>,
 }
 
-struct Status(QueryStatus);
+pub(crate) struct Status(pub QueryStatus);
 
 impl FromSql for Status {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {

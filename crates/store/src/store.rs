@@ -112,6 +112,12 @@ impl Store {
         set_aside(self.file.path(), cause)
     }
 
+    /// Waits for the transaction that is running, and makes every later one fail.
+    pub fn shut_down(&self) {
+        self.file.close();
+        self.file.retire();
+    }
+
     /// A buffer that spills to a nameless file beside the store.
     pub fn spool<T>(&self) -> Spool<T> {
         Spool::new(self.file.path().parent().unwrap_or(Path::new(".")))

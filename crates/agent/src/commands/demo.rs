@@ -8,12 +8,11 @@ use std::process::Stdio;
 use anyhow::{Result, ensure};
 use athena_agent_model::Time;
 use athena_agent_sandbox::{Aws, Backend, Lake, Received, dotted};
-use athena_agent_state::ConnectionFolder;
+use athena_agent_store::{Checkpoint, ConnectionFolder};
 use itertools::Itertools;
 use tempfile::TempDir;
 
-use super::interruptible;
-use crate::Exit;
+use super::{Exit, interruptible};
 use crate::output::{Cell, Format, Sheet};
 use crate::signals::Stop;
 
@@ -181,26 +180,16 @@ impl Demo {
     }
 
     fn show_checkpoint(&self) -> Result<()> {
-        let checkpoint = ConnectionFolder::new(&self.state_dir(), "shop").read_checkpoint()?;
-        let clock = |at: Option<Time>| {
-            at.map(|at| at.format("%F %T UTC").to_string())
-                .unwrap_or_default()
-        };
+        let json = ConnectionFolder::new(&self.state_dir(), "shop").read_checkpoint()?;
+        let checkpoint = Checkpoint::parse(&json.unwrap_or_default(), "the demo's checkpoint")?;
+        let fetched = checkpoint.last_fetch_time.map(|at| at.format("%F %T UTC"));
+        let databases = checkpoint.databases.iter().map(|known| &known.name);
         say(format_args!(
-            "\n── The checkpoint\nlastFetchTime: {}",
-            clock(checkpoint.last_fetch_time)
-        ))?;
-        say(format_args!(
-            "databases with tables: {}",
-            checkpoint.databases_with_tables.iter().format(", ")
-        ))?;
-        checkpoint.workgroups.iter().try_for_each(|(name, window)| {
-            say(format_args!(
-                "workgroup {name}: read at {}, {} queries unfinished",
-                clock(window.swept_at()),
-                window.unfinished().len()
-            ))
-        })
+            "\n── The checkpoint\nlastFetchTime: {}\ndatabases with tables: {}\nworkgroups read: {}",
+            fetched.iter().format(""),
+            databases.format(", "),
+            checkpoint.history_since.keys().format(", ")
+        ))
     }
 
     async fn agent_prints(&self, arguments: &[&str]) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::Exit;
+use super::Exit;
 use crate::config::{Purpose, Sources};
 
 pub async fn health(sources: &Sources) -> Result<Exit> {

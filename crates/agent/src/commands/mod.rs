@@ -13,26 +13,49 @@ mod target;
 use std::io::{Write, stdout};
 
 use anyhow::{Result, bail};
-use athena_agent_scraper::Shared;
+use athena_agent_engine::Counts;
 use clap::CommandFactory;
 
-use crate::Exit;
 use crate::cli::{Cli, Command};
 use crate::config::{self, Sources};
+use crate::process::Process;
 use crate::signals::Stop;
 
-pub async fn execute(cli: Cli, shared: &Shared) -> Result<Exit> {
-    let (sources, mut stop) = (Sources::of_process(cli.config), Stop::listen()?);
+/// How a command ended, if not in an error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Done,
+    /// Something in scope could not be read, or a record was refused.
+    Partly,
+    /// The command has already said why.
+    Failed,
+}
+
+impl From<Counts> for Exit {
+    fn from(counts: Counts) -> Self {
+        if counts.unreadable + counts.rejected > 0 {
+            Self::Partly
+        } else {
+            Self::Done
+        }
+    }
+}
+
+pub async fn execute(cli: Cli, process: &Process) -> Result<Exit> {
+    let sources = Sources::of_process(cli.config);
+    let mut stop = Stop::listen()?;
     match cli.command {
-        Command::Run(flags) => run::run(flags, sources, shared, &mut stop).await,
+        Command::Run(flags) => run::run(flags, sources, process, &mut stop).await,
         #[cfg(feature = "demo")]
         Command::Demo { serve } => demo::demo(serve, &mut stop).await,
-        Command::Show(flags) => interruptible(&mut stop, show::show(flags, &sources, shared)).await,
+        Command::Show(flags) => {
+            interruptible(&mut stop, show::show(flags, &sources, process)).await
+        }
         Command::Query(flags) => {
-            interruptible(&mut stop, query::query(*flags, &sources, shared)).await
+            interruptible(&mut stop, query::query(*flags, &sources, process)).await
         }
         Command::Check(flags) => {
-            interruptible(&mut stop, check::check(flags, &sources, shared)).await
+            interruptible(&mut stop, check::check(flags, &sources, process)).await
         }
         Command::Health => interruptible(&mut stop, health::health(&sources)).await,
         Command::IamPolicy(flags) => print(format!(
@@ -68,7 +91,8 @@ fn print(text: impl AsRef<[u8]>) -> Result<Exit> {
 
 /// One page, with each command's options after the general ones.
 fn manual_page() -> Result<Vec<u8>> {
-    let (cli, mut page) = (Cli::command().disable_help_subcommand(true), Vec::new());
+    let cli = Cli::command().disable_help_subcommand(true);
+    let mut page = Vec::new();
     let general = clap_mangen::Man::new(cli.clone());
     general.render_title(&mut page)?;
     general.render_name_section(&mut page)?;

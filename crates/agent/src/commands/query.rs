@@ -1,22 +1,26 @@
 //! `query`: read-only SQL from the terminal.
 
 use anyhow::{Result, anyhow};
-use athena_agent_scraper::{Error, Outcome, Results, Scraper, Shared};
+use athena_agent_engine::first_out_of_scope;
+use athena_agent_scraper::{Error, Outcome, Results, Scraper};
 use athena_agent_sql::{MAX_SQL_BYTES, quote_identifier};
 use itertools::Itertools;
 use tokio::io::AsyncReadExt;
 
+use super::Exit;
 use super::target::only_connection;
-use crate::Exit;
 use crate::cli::{Query, QueryFlags};
-use crate::config::{Connection, Encryption, Invalid, Purpose, Sources};
+use crate::config::{self, Encryption, Invalid, Purpose, Sources};
+use crate::connection::{Connection, ConnectionBuilder};
 use crate::output::{Cell, Format, Sheet};
+use crate::process::Process;
 
-pub async fn query(flags: Query, sources: &Sources, shared: &Shared) -> Result<Exit> {
+pub async fn query(flags: Query, sources: &Sources, process: &Process) -> Result<Exit> {
     let loaded = flags.target.load(sources, Purpose::Local).await?;
     let (id, mut connection) = only_connection(&loaded)?;
     apply(&flags.settings, &mut connection);
-    let scraper = Scraper::new(loaded.scraper_settings(&id, &connection)?, shared.clone()).await;
+    let builder = Connection::builder(&loaded, process, &id, &connection)?;
+    let scraper = builder.scraper().await;
     match &flags.id {
         Some(id) if flags.abort => scraper.stop(id).await?,
         Some(id) => {
@@ -26,12 +30,12 @@ pub async fn query(flags: Query, sources: &Sources, shared: &Shared) -> Result<E
                 .map_err(|error| explain(&error, ""))?;
             print_rows(results, flags.format).await?;
         }
-        None => start(&scraper, &flags).await?,
+        None => start(&scraper, builder, &flags).await?,
     }
     Ok(Exit::Done)
 }
 
-async fn start(scraper: &Scraper, flags: &Query) -> Result<()> {
+async fn start(scraper: &Scraper, builder: ConnectionBuilder<'_>, flags: &Query) -> Result<()> {
     let sql = match (flags.sql.as_deref(), &flags.table) {
         (Some("-"), _) => {
             // Enough past the limit, even after a BOM, for the guard to refuse a statement that is too long.
@@ -48,6 +52,14 @@ async fn start(scraper: &Scraper, flags: &Query) -> Result<()> {
     let statement = scraper
         .prepare(&sql, &flags.parameters)
         .map_err(|refusal| Invalid(refusal.to_string()))?;
+    if !scraper.settings().scope.is_everything() {
+        let connection = builder.without_state().await?;
+        if let Some(table) =
+            first_out_of_scope(&connection.engine, statement.tables().clone()).await?
+        {
+            return Err(Invalid(format!("{table} stands for a table that is out of scope")).into());
+        }
+    }
     let explain = |error| explain(&error, &sql);
     if flags.no_wait {
         super::print(scraper.submit(&statement).await.map_err(explain)? + "\n")?;
@@ -70,7 +82,7 @@ async fn start(scraper: &Scraper, flags: &Query) -> Result<()> {
 }
 
 /// Lets each flag that is given override its key.
-fn apply(flags: &QueryFlags, connection: &mut Connection) {
+fn apply(flags: &QueryFlags, connection: &mut config::Connection) {
     if let Some(workgroup) = &flags.workgroup {
         connection.athena.workgroup.clone_from(workgroup);
     }

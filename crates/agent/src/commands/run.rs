@@ -1,91 +1,138 @@
 //! `run`: the daemon, or each cycle once.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use anyhow::Result;
-use athena_agent_destinations::synq::Uplink;
-use athena_agent_scraper::Shared;
-use athena_agent_state::{Cycle, StateFolder};
+use athena_agent_engine::{Cycle, Mode, Report, Runner};
+use athena_agent_store::{Checkpoint, StateLock};
 use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use super::interruptible;
-use crate::Exit;
+use super::{Exit, interruptible};
 use crate::cli::Run;
 use crate::config::{Loaded, Purpose, Schedule, Sources};
 use crate::connection::Connection;
-use crate::cycles::{self, Request};
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, hello};
+use crate::destinations::Destinations;
 use crate::logging::Logging;
+use crate::process::Process;
 use crate::signals::Stop;
 
-pub async fn run(flags: Run, sources: Sources, shared: &Shared, stop: &mut Stop) -> Result<Exit> {
-    let loaded = sources.load(if flags.dry_run {
+const MAX_OPEN_FILES: u64 = 8192;
+
+pub async fn run(flags: Run, sources: Sources, process: &Process, stop: &mut Stop) -> Result<Exit> {
+    let purpose = if flags.dry_run || flags.collect_only {
         Purpose::Local
     } else {
         Purpose::Backend
-    })?;
+    };
+    let loaded = sources.load(purpose)?;
     let logging = Logging::start(&loaded.config.agent, true);
-    loaded
-        .warnings
-        .iter()
-        .for_each(|warning| tracing::warn!("{warning}"));
-    let cycles = Cycle::ALL
-        .into_iter()
-        .filter(|cycle| flags.only.is_empty() || flags.only.contains(cycle))
-        .collect();
-    if flags.once || flags.dry_run {
-        return interruptible(stop, once(&loaded, &flags, cycles, shared)).await;
+    loaded.log_warnings();
+    // Many connections need more sockets than the usual soft limit of 1,024 leaves room for.
+    _ = rlimit::increase_nofile_limit(MAX_OPEN_FILES);
+    if flags.dry_run {
+        return interruptible(stop, dry_run(&loaded, &flags, process)).await;
     }
-    Box::pin(
-        Daemon {
-            sources,
-            logging,
-            shared,
-            cycles,
-        }
-        .run(loaded, stop),
-    )
-    .await?;
+    if flags.once {
+        let destinations = if flags.collect_only {
+            Destinations::default()
+        } else {
+            Destinations::configured(&loaded)?
+        };
+        let exit = interruptible(stop, once(&loaded, &flags, &destinations, process)).await;
+        destinations.finish().await;
+        return exit;
+    }
+    let daemon = Daemon {
+        sources,
+        purpose,
+        logging,
+        process,
+        cycles: flags.cycles(),
+    };
+    Box::pin(daemon.run(loaded, stop)).await?;
     Ok(Exit::Done)
 }
 
-async fn once(loaded: &Loaded, flags: &Run, cycles: Vec<Cycle>, shared: &Shared) -> Result<Exit> {
-    let unread = CancellationToken::new();
-    let uplink = if flags.dry_run {
-        Uplink::dry_run(Printer(unread.clone()))
-    } else {
-        loaded.uplink()?
+async fn once(
+    loaded: &Loaded,
+    flags: &Run,
+    destinations: &Destinations,
+    process: &Process,
+) -> Result<Exit> {
+    loaded.require_a_connection()?;
+    let mut connections = Vec::new();
+    for (id, config) in loaded.enabled() {
+        let builder = Connection::builder(loaded, process, id, config)?;
+        connections.push(
+            builder
+                .sending_to(destinations)
+                .with_configured_state()
+                .await?,
+        );
+    }
+    let state_dir = loaded.state_dir()?;
+    let _lock = tokio::task::spawn_blocking(move || StateLock::for_agent(&state_dir)).await??;
+    Ok(run_cycles(&connections, flags).await)
+}
+
+/// Prints all that a destination would get if it had nothing yet.
+async fn dry_run(loaded: &Loaded, flags: &Run, process: &Process) -> Result<Exit> {
+    loaded.require_a_connection()?;
+    let reader_gone = CancellationToken::new();
+    let destinations = Destinations::dry_run(Printer(reader_gone.clone()));
+    let mut connections = Vec::new();
+    for (id, config) in loaded.enabled() {
+        let builder = Connection::builder(loaded, process, id, config)?;
+        // The databases that had tables decide whether an object list may be sent.
+        let saved = builder.saved_checkpoint().await?;
+        let mut checkpoint = Checkpoint::default();
+        checkpoint.instance = saved.instance;
+        checkpoint.databases = saved.databases;
+        connections.push(
+            builder
+                .sending_to(&destinations)
+                .with_temporary_store(&checkpoint)
+                .await?,
+        );
+    }
+    if let Some(synq) = &destinations.synq {
+        synq.print_hello(hello(loaded, &connections).await).await?;
+    }
+    let exit = reader_gone
+        .run_until_cancelled(run_cycles(&connections, flags))
+        .await;
+    Ok(exit.unwrap_or(Exit::Done))
+}
+
+async fn run_cycles(connections: &[Connection], flags: &Run) -> Exit {
+    let exit_of = |(_, report): (Cycle, Report)| match report.error {
+        Some(_) => Exit::Failed,
+        None => report.counts.into(),
     };
-    let connections = Connection::all(loaded, &uplink, shared, flags.dry_run).await?;
-    let _lock = if flags.dry_run {
-        None
-    } else {
-        Some(StateFolder::lock(&loaded.state_dir()?)?)
-    };
-    let request = Request::now();
-    let exits = join_all(connections.iter().map(async |connection| {
-        let mut exit = Exit::Done;
+    let run = async |connection: &Connection| {
+        let mut cycles = flags.cycles();
         // A cycle that is switched off stays off, unless it is asked for by name.
-        let is_wanted = |cycle: &&Cycle| {
-            flags.only.contains(cycle) || *connection.config.schedule.of(**cycle) != Schedule::Off
-        };
-        for cycle in cycles.iter().filter(is_wanted) {
-            let report = cycles::run(connection, *cycle, request).await;
-            exit = exit.max(match report.error {
-                Some(_) => Exit::Failed,
-                None if report.unreadable + report.rejected > 0 => Exit::Partly,
-                None => Exit::Done,
-            });
-        }
-        exit
-    }));
-    let exits = tokio::select! {
-        biased;
-        () = unread.cancelled() => Vec::new(),
-        exits = exits => exits,
+        cycles.retain(|cycle| {
+            flags.only.contains(cycle) || *connection.config.schedule.of(*cycle) != Schedule::Off
+        });
+        let runner = Runner::start(connection.engine.clone(), Mode::Once, &cycles, Arc::new(()));
+        let reports = runner.run(&cycles).await;
+        runner.stop().await;
+        connection.engine.close().await;
+        reports.into_iter().map(exit_of).max()
     };
-    Ok(exits.into_iter().max().unwrap_or(Exit::Done))
+    let exits = join_all(connections.iter().map(run)).await;
+    exits.into_iter().flatten().max().unwrap_or(Exit::Done)
+}
+
+impl Run {
+    fn cycles(&self) -> Vec<Cycle> {
+        let is_wanted = |cycle: &Cycle| self.only.is_empty() || self.only.contains(cycle);
+        Cycle::ALL.into_iter().filter(is_wanted).collect()
+    }
 }
 
 /// Standard output, which ends a dry run quietly once its reader has gone, as `head` does.

@@ -17,10 +17,7 @@ impl Target {
             agent.log_level
         };
         Logging::start(&agent, false);
-        loaded
-            .warnings
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
+        loaded.log_warnings();
 
         let connections = &mut loaded.config.connections;
         if let Some(id) = &self.connection {
@@ -54,6 +51,18 @@ impl Target {
         }
         loaded.require_a_connection()?;
         Ok(loaded)
+    }
+
+    /// Whether the connection `id` is in the config, and the flags leave it as it is there.
+    pub fn is_as_configured(&self, sources: &Sources, id: &str) -> bool {
+        let Ok(loaded) = sources.load(Purpose::Local) else {
+            return false;
+        };
+        loaded.config.connections.get(id).is_some_and(|connection| {
+            self.region
+                .as_ref()
+                .is_none_or(|region| region.eq_ignore_ascii_case(&connection.athena.region))
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use athena_agent_model::{Pattern, Scope};
 use athena_agent_scraper::{QuerySettings, Settings};
-use athena_agent_state::Cycle;
+use athena_agent_store::Cycle;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -181,6 +181,8 @@ pub struct Metrics {
     pub requester_pays: bool,
     /// How long describing or measuring one table may take. It is cut to half of `schedule.deadline`.
     pub table_timeout: Span,
+    /// The tables whose numbers `/metrics` serves, such as `mart.*`. It serves up to 1,000 tables of a connection.
+    pub export: TableSelection,
 }
 
 impl Default for Metrics {
@@ -194,6 +196,7 @@ impl Default for Metrics {
             footers_per_table: defaults.footers_per_table,
             requester_pays: defaults.requester_pays,
             table_timeout: Span(defaults.table_timeout),
+            export: TableSelection(Vec::new()),
         }
     }
 }
@@ -203,7 +206,7 @@ impl Default for Metrics {
 pub struct QueryLogs {
     /// The workgroups to read. If they cannot be listed, `athena.workgroup` and those named in full.
     pub workgroups: Vec<Pattern>,
-    /// How far back a first run reads.
+    /// How far back history is read. Raising it fetches the older queries, as far as Athena's 45 days go.
     pub lookback: Span,
     /// With `none`, SQL is sent as it was written, literals and comments included.
     pub obfuscation: Obfuscation,

@@ -20,7 +20,7 @@ use athena_agent_scraper::Prices;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use connection::{Connection, Encryption, Obfuscation, QueryLogs};
+pub use connection::{Connection, Encryption, Obfuscation, Schedules};
 pub use load::{Loaded, Purpose, Sources};
 pub use reference::{reference, schema};
 pub use schedule::Schedule;

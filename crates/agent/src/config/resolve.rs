@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use athena_agent_destinations::synq::{self as uplink, ClientSecret, Uplink};
+use athena_agent_destinations::synq::{self, ClientSecret, Synq};
+use athena_agent_model::{HISTORY_KEPT, Identity, Policy};
 use athena_agent_scraper::{Prices, S3Url};
-use athena_agent_state::ConnectionFolder;
+use athena_agent_store::ConnectionFolder;
 
-use super::{Connection, Invalid, Loaded};
+use super::{Connection, Invalid, Loaded, Obfuscation};
 
 impl Loaded {
     pub fn invalid(&self, key: &str, cause: impl std::fmt::Display) -> Invalid {
@@ -76,7 +77,54 @@ impl Loaded {
         }
     }
 
-    pub fn uplink(&self) -> Result<Uplink, Invalid> {
+    pub fn engine_settings(
+        &self,
+        id: &str,
+        connection: &Connection,
+    ) -> athena_agent_engine::Settings {
+        let Connection {
+            athena,
+            catalog,
+            query_logs,
+            ..
+        } = connection;
+        athena_agent_engine::Settings {
+            id: id.to_owned(),
+            policy: Policy {
+                catalogs: athena.catalog.clone(),
+                scope: athena.scope.clone(),
+                workgroups: query_logs.workgroups.clone(),
+                redacts_queries: query_logs.obfuscation == Obfuscation::RedactLiterals,
+                redacts_views: catalog.obfuscation == Obfuscation::RedactLiterals,
+                identity: Identity::Off,
+                tag_parameters: catalog.tag_parameters.clone(),
+                lake_formation_tags: catalog.lake_formation_tags,
+            },
+            own_workgroup: athena.workgroup.clone(),
+            lookback: query_logs.lookback.delta(),
+            lineage_expiry: query_logs.lineage_expiry.delta(),
+            retention: self.config.state.retention.delta(),
+            deadline: connection.schedule.deadline.0,
+            concurrency: athena.concurrency,
+            prices: self.prices(),
+        }
+    }
+
+    /// Logs what is odd about the config, but no error.
+    pub fn log_warnings(&self) {
+        for warning in &self.warnings {
+            tracing::warn!("{warning}");
+        }
+        for (id, connection) in self.enabled() {
+            if connection.query_logs.lookback.delta() > HISTORY_KEPT {
+                tracing::warn!(
+                    "`connections.{id}.query_logs.lookback` reaches past the 45 days that Athena keeps history for, so nothing older is read"
+                );
+            }
+        }
+    }
+
+    pub fn synq(&self) -> Result<Synq, Invalid> {
         let synq = &self.config.synq;
         let client_id = synq.client_id.clone();
         let client_id = client_id.ok_or_else(|| {
@@ -98,7 +146,7 @@ impl Loaded {
                 ));
             }
         };
-        let settings = uplink::Settings {
+        let settings = synq::Settings {
             client_id,
             client_secret,
             endpoint: self
@@ -109,7 +157,7 @@ impl Loaded {
             ca_pem: self.ca_pem()?,
             allow_plain_http: self.config.agent.allow_plain_http,
         };
-        Uplink::new(settings).map_err(|error| Invalid(format!("{}: {error}", self.origin)))
+        Synq::new(settings).map_err(|error| Invalid(format!("{}: {error}", self.origin)))
     }
 
     fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(

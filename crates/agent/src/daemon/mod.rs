@@ -1,42 +1,49 @@
 //! The long-running process: it starts what a config describes, and replaces it on SIGHUP.
 
 mod admin;
+mod connections;
+mod cron;
+mod lake;
 mod prometheus;
+mod registry;
 mod scheduler;
 mod status;
 mod systemd;
 mod tasks;
-mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use athena_agent_destinations::synq::{Backlog, Ending, Uplink};
-use athena_agent_scraper::Shared;
-use athena_agent_state::{Cycle, StateFolder};
+use athena_agent_destinations::synq::{Backlog, Ending};
+use athena_agent_engine::Cycle;
+use athena_agent_store::StateLock;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Invalid, Loaded, Purpose, Sources};
 use crate::connection::Connection;
+use crate::destinations::Destinations;
 use crate::logging::Logging;
+use crate::process::Process;
 use crate::signals::Stop;
-use scheduler::Scheduler;
-use status::Board;
-use worker::Worker;
+use connections::Connections;
+use cron::CronTicks;
+use registry::StatusRegistry;
+pub use tasks::hello;
 
 /// For telling the backend which of its tasks were cut short.
-const FAREWELL: Duration = Duration::from_secs(3);
+const TASK_STREAM_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What outlasts a reload.
 pub struct Daemon<'a> {
     pub sources: Sources,
+    /// With `Local`, nothing is sent.
+    pub purpose: Purpose,
     pub logging: Logging,
-    pub shared: &'a Shared,
+    pub process: &'a Process,
     /// The cycles that run at all.
     pub cycles: Vec<Cycle>,
 }
@@ -44,8 +51,16 @@ pub struct Daemon<'a> {
 /// A config that has passed every check, and has not started yet.
 struct Plan {
     loaded: Loaded,
-    uplink: Uplink,
-    connections: Vec<Arc<Connection>>,
+    destinations: Destinations,
+    connections: Vec<Connection>,
+}
+
+/// All that one config runs.
+struct Generation {
+    connections: Arc<Connections>,
+    destinations: Destinations,
+    task_stream: Option<(AbortOnDropHandle<Backlog>, oneshot::Sender<Ending>)>,
+    tenant: Tenant,
 }
 
 /// Whose tasks are served: the backend's endpoint, and the client's id.
@@ -56,25 +71,23 @@ fn tenant(loaded: &Loaded) -> Tenant {
     (synq.endpoint.clone(), synq.client_id.clone())
 }
 
-/// All that one config runs.
-struct Generation {
-    scheduler: Scheduler,
-    workers: JoinSet<()>,
-    task_stream: AbortOnDropHandle<Backlog>,
-    stop_tasks: oneshot::Sender<Ending>,
-    tenant: Tenant,
-}
-
 impl Daemon<'_> {
     pub async fn run(self, loaded: Loaded, stop: &mut Stop) -> Result<()> {
         let mut hang_up = signal(SignalKind::hangup())?;
         let plan = self.plan(loaded).await?;
         let first = plan.loaded.clone();
-        let _lock = StateFolder::lock(&first.state_dir()?)?;
-        let board = Arc::new(Board::new(self.shared.meter.clone()));
-        let mut running = self.start(plan, &board, Backlog::default()).await?;
-        let _admin = admin::serve(first.config.agent.admin_addr, board.clone()).await?;
-        let _watchdog = systemd::watchdog(board.clone());
+        let state_dir = first.state_dir()?;
+        let _lock = tokio::select! {
+            lock = tokio::task::spawn_blocking(move || StateLock::for_agent(&state_dir)) => lock??,
+            () = stop.requested() => return Ok(()),
+        };
+        let registry = Arc::new(StatusRegistry::new(self.process.shared.meter.clone()));
+        let cron = Arc::<CronTicks>::default();
+        let mut running = self
+            .start(plan, &registry, &cron, Backlog::default())
+            .await?;
+        let _admin = admin::serve(first.config.agent.admin_addr, registry.clone()).await?;
+        let _watchdog = systemd::watchdog(registry.clone());
         systemd::ready();
         tracing::info!(
             version = env!("CARGO_PKG_VERSION"),
@@ -89,12 +102,12 @@ impl Daemon<'_> {
             match self.reload(&first).await {
                 Ok(plan) => {
                     let backlog = if running.tenant == tenant(&plan.loaded) {
-                        running.stop(Ending::Reload).await
+                        running.stop(Ending::Reload, self.process).await
                     } else {
-                        running.stop(Ending::Shutdown).await;
+                        running.stop(Ending::Shutdown, self.process).await;
                         Backlog::default()
                     };
-                    running = self.start(plan, &board, backlog).await?;
+                    running = self.start(plan, &registry, &cron, backlog).await?;
                     tracing::info!("config reloaded");
                 }
                 Err(error) => {
@@ -104,24 +117,37 @@ impl Daemon<'_> {
             systemd::ready();
         }
         systemd::stopping();
-        board.begin_shutdown();
-        running.stop(Ending::Shutdown).await;
+        registry.begin_shutdown();
+        running.stop(Ending::Shutdown, self.process).await;
         tracing::info!("stopped");
         Ok(())
     }
 
     async fn plan(&self, loaded: Loaded) -> Result<Plan, Invalid> {
-        let uplink = loaded.uplink()?;
-        let connections = Connection::all(&loaded, &uplink, self.shared, false).await?;
+        let destinations = match self.purpose {
+            Purpose::Backend => Destinations::configured(&loaded)?,
+            Purpose::Local => Destinations::default(),
+        };
+        loaded.require_a_connection()?;
+        let mut connections = Vec::new();
+        for (id, config) in loaded.enabled() {
+            let builder = Connection::builder(&loaded, self.process, id, config)?;
+            connections.push(
+                builder
+                    .sending_to(&destinations)
+                    .with_configured_state()
+                    .await?,
+            );
+        }
         Ok(Plan {
             loaded,
-            uplink,
+            destinations,
             connections,
         })
     }
 
     async fn reload(&self, first: &Loaded) -> Result<Plan, Invalid> {
-        let loaded = self.sources.load(Purpose::Backend)?;
+        let loaded = self.sources.load(self.purpose)?;
         if loaded.state_dir()? != first.state_dir()? {
             return Err(loaded.invalid("state.dir", "changes only with a restart"));
         }
@@ -134,58 +160,63 @@ impl Daemon<'_> {
                 "`agent.admin_addr`, `log_json` and `log_report_caller` change only with a restart"
             );
         }
-        loaded
-            .warnings
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
+        loaded.log_warnings();
         self.plan(loaded).await
     }
 
-    async fn start(&self, plan: Plan, board: &Arc<Board>, backlog: Backlog) -> Result<Generation> {
+    async fn start(
+        &self,
+        plan: Plan,
+        registry: &Arc<StatusRegistry>,
+        cron: &Arc<CronTicks>,
+        backlog: Backlog,
+    ) -> Result<Generation> {
         self.logging.set_level(plan.loaded.config.agent.log_level);
         let warnings = self.logging.warnings();
-        let pairs = plan
-            .connections
-            .iter()
-            .flat_map(|connection| self.cycles.iter().map(move |cycle| (connection, *cycle)));
-        let all: Vec<_> = pairs
-            .map(|(connection, cycle)| Arc::new(Worker::new(connection.clone(), cycle)))
-            .collect();
-        board.show(&plan.loaded, &plan.uplink, &all);
-        let mut workers = JoinSet::new();
-        for worker in &all {
-            workers.spawn(worker.clone().work(board.clone()));
+        let ids: Vec<_> = plan.connections.iter().map(Connection::id).collect();
+        registry.configure(&plan.loaded, &plan.destinations, &ids);
+        let connections = Arc::new(Connections::new(
+            self.cycles.clone(),
+            registry.clone(),
+            cron.clone(),
+        ));
+        for connection in plan.connections {
+            connections.start(connection).await?;
         }
-        let scheduler = Scheduler::start(&all, board).await?;
-        let ((stop_tasks, stop), tenant) = (oneshot::channel(), tenant(&plan.loaded));
-        let tasks = tasks::Tasks {
-            loaded: plan.loaded,
-            connections: plan.connections,
-            workers: all,
-        };
-        let task_stream = AbortOnDropHandle::new(tokio::spawn(tasks.serve(
-            plan.uplink,
-            warnings,
-            backlog,
-            stop,
-        )));
+        cron.remove_unused().await;
+        let tenant = tenant(&plan.loaded);
+        let task_stream = plan.destinations.synq.clone().map(|synq| {
+            let (stop_sender, stop) = oneshot::channel();
+            let tasks = tasks::Tasks::new(plan.loaded, connections.clone());
+            let stream = tokio::spawn(tasks.serve(synq, warnings, backlog, stop));
+            (AbortOnDropHandle::new(stream), stop_sender)
+        });
         Ok(Generation {
-            scheduler,
-            workers,
+            connections,
+            destinations: plan.destinations,
             task_stream,
-            stop_tasks,
             tenant,
         })
     }
 }
 
 impl Generation {
-    /// Cycles are simply dropped: a checkpoint covers only what was accepted, so the rest is read again.
-    async fn stop(mut self, ending: Ending) -> Backlog {
-        _ = self.stop_tasks.send(ending);
-        self.scheduler.stop().await;
-        let workers = timeout(FAREWELL, self.workers.shutdown());
-        let (_, backlog) = tokio::join!(workers, timeout(FAREWELL, self.task_stream));
-        backlog.ok().and_then(Result::ok).unwrap_or_default()
+    /// Cycles are simply dropped: a position covers only what was accepted, so the rest is sent later.
+    async fn stop(self, ending: Ending, process: &Process) -> Backlog {
+        let stop_tasks = async {
+            let (stream, stop) = self.task_stream?;
+            _ = stop.send(ending);
+            let backlog = timeout(TASK_STREAM_TIMEOUT, stream).await;
+            // A stopped query's bytes must reach the checkpoint before that is closed.
+            process.finish_cleanup().await;
+            backlog.ok()?.ok()
+        };
+        let stop_cycles = async {
+            self.connections.stop_all().await;
+            self.destinations.finish().await;
+        };
+        let (backlog, ()) = tokio::join!(stop_tasks, stop_cycles);
+        self.connections.close_all().await;
+        backlog.unwrap_or_default()
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Board;
+use super::StatusRegistry;
 
 pub(super) fn ready() {
     notify(&[NotifyState::Ready]);
@@ -27,12 +27,12 @@ pub(super) fn stopping() {
 }
 
 /// Feeds the watchdog for as long as `/healthz` would pass.
-pub(super) fn watchdog(board: Arc<Board>) -> Option<AbortOnDropHandle<()>> {
+pub(super) fn watchdog(registry: Arc<StatusRegistry>) -> Option<AbortOnDropHandle<()>> {
     let mut microseconds = 0;
     sd_notify::watchdog_enabled(false, &mut microseconds).then_some(())?;
     Some(AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
-            if board.status().not_healthy.is_empty() {
+            if registry.status().not_healthy.is_empty() {
                 notify(&[NotifyState::Watchdog]);
             }
             tokio::time::sleep(Duration::from_micros(microseconds / 3)).await;

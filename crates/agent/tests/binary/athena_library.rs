@@ -79,12 +79,15 @@ async fn an_id_that_is_never_processed_comes_with_its_error_code() {
 }
 
 #[tokio::test]
-async fn the_scan_allowance_stops_a_running_query_but_not_a_finished_one() {
+async fn the_scan_check_stops_a_running_query_but_not_a_finished_one() {
     let (aws, scraper) = scraper_of(Lake::empty()).await;
     let statement = scraper
         .prepare("SELECT 1", &[])
         .unwrap()
-        .with_scan_allowance(TB / 2);
+        .with_scan_check(|scanned| match scanned {
+            0 => Ok(()),
+            _ => Err("past `tasks.daily_scan_limit`".to_owned()),
+        });
     aws.answer_with(|_| one());
     assert_eq!(
         scraper.run(&statement).await.unwrap().outcome.scanned_bytes,

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::process::Stdio;
 
 use athena_agent_sandbox::{AwsFault, BackendFault, Call, Lake, hive_table};
-use athena_agent_state::Cache;
 use serde_json::{Value, json};
 
 use crate::rig::Rig;
@@ -120,9 +119,9 @@ async fn an_unreadable_database_keeps_its_last_known_tables() {
 async fn no_list_goes_when_an_unreadable_databases_tables_are_not_at_hand() {
     let rig = Rig::new(Lake::generated(6, 3)).await;
     rig.once("catalog").await.exits(0);
-    std::fs::remove_file(rig.path("state/lake/cache.sqlite-wal")).unwrap();
+    std::fs::remove_file(rig.path("state/lake/store.sqlite-wal")).unwrap();
     std::fs::write(
-        rig.path("state/lake/cache.sqlite"),
+        rig.path("state/lake/store.sqlite"),
         "not a database ".repeat(999),
     )
     .unwrap();
@@ -130,7 +129,7 @@ async fn no_list_goes_when_an_unreadable_databases_tables_are_not_at_hand() {
     rig.once("catalog")
         .await
         .exits(3)
-        .says("rebuilding the cache")
+        .says("the store is damaged")
         .says("no object list was sent");
     assert!(rig.backend.received().objects.is_empty());
     rig.aws.on_call(|_| None);
@@ -282,15 +281,17 @@ async fn a_dry_run_ends_quietly_when_its_reader_leaves() {
 }
 
 #[tokio::test]
-async fn damage_deep_in_the_cache_is_mended_within_the_run() {
+async fn damage_deep_in_the_store_is_mended_within_the_run() {
     let rig = Rig::new(Lake::generated(3, 1)).await;
     rig.once("catalog").await.exits(0);
-    let cache = Cache::open(&rig.path("state/lake/cache.sqlite")).unwrap();
-    cache.set_note("listing", &()).unwrap();
-    drop(cache);
+    let path = rig.path("state/lake/store.sqlite");
+    let mut bytes = std::fs::read(&path).unwrap();
+    let schema_page = 8192;
+    bytes[4 * schema_page..].fill(0xff);
+    std::fs::write(&path, bytes).unwrap();
     rig.once("catalog")
         .await
         .exits(0)
-        .says("the cache is damaged");
+        .says("the store is damaged");
     assert_eq!(rig.listed().len(), 3);
 }

@@ -298,7 +298,7 @@ async fn state_is_private_and_json_logs_hold_no_secret_at_any_level() {
         "state",
         "state/lake",
         "state/lake/checkpoint.json",
-        "state/lake/cache.sqlite",
+        "state/lake/store.sqlite",
     ] {
         assert_eq!(
             rig.path(path).metadata().unwrap().permissions().mode() & 0o077,

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use athena_agent_proto::ingest::QueryLog;
 use athena_agent_sandbox::{AwsFault, BackendFault, Lake, Query, hive_table};
-use athena_agent_state::Cache;
-use chrono::Utc;
 use serde_json::{Value, json};
 
 use crate::rig::Rig;
@@ -293,7 +291,7 @@ async fn scope_reaches_history() {
 }
 
 #[tokio::test]
-async fn a_table_that_glue_keeps_failing_on_holds_history_up_only_for_a_while() {
+async fn a_table_that_glue_keeps_failing_on_does_not_hold_history_up() {
     let rig = Rig::new(Lake::generated(2, 1)).await;
     let write = Query::new("INSERT INTO db_0.t_0 SELECT * FROM db_0.t_1");
     let id = rig.aws.lake().add_query(write);
@@ -303,14 +301,6 @@ async fn a_table_that_glue_keeps_failing_on_holds_history_up_only_for_a_while() 
     };
     rig.aws
         .on_call(move |call| (call.operation == "GetTable").then_some(fault));
-    rig.once("query-logs")
-        .await
-        .exits(1)
-        .says("glue:GetTable keeps failing");
-    let cache = Cache::open(&rig.path("state/lake/cache.sqlite")).unwrap();
-    let outage = (Utc::now() - Duration::from_hours(1), Utc::now());
-    cache.set_note("lookups failed", &outage).unwrap();
-    drop(cache);
     rig.once("query-logs").await.exits(0).says("untraced=1");
     assert_eq!(sent_once(&rig), BTreeSet::from([id]));
 }

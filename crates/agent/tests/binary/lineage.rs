@@ -57,7 +57,7 @@ async fn a_table_fed_by_several_jobs_keeps_all_their_edges_even_without_its_cach
         .lake()
         .add_query(Query::new("INSERT INTO d.a SELECT * FROM d.b").error("TYPE_MISMATCH: no"));
     rig.once("query-logs").await.exits(0);
-    std::fs::remove_file(rig.path("state/lake/cache.sqlite")).unwrap();
+    std::fs::remove_file(rig.path("state/lake/store.sqlite")).unwrap();
     write(&rig, "INSERT INTO mart SELECT y FROM b", Duration::ZERO);
     rig.once("query-logs").await.exits(0);
     assert_eq!(held(&rig), ["d.a.x > d.mart.total", "d.b.y > d.mart.total"]);

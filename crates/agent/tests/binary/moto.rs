@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use athena_agent_sandbox::{BackendFault, Lake, Query, hive_table, view};
-use athena_agent_state::{Checkpoint, Cycle};
+use athena_agent_store::checkpoint::Topic;
+use athena_agent_store::{Checkpoint, Cycle};
 use regex_lite::Regex;
 use serde_json::json;
 
@@ -75,10 +76,8 @@ async fn assert_never_rewound(bucket: &str) {
     let all = checkpoints(bucket).await;
     assert!(all.len() > 2);
     let marks = |checkpoint: &Checkpoint| {
-        let swept = checkpoint
-            .workgroups
-            .get("primary")
-            .and_then(|window| window.swept_at());
+        let mut positions = checkpoint.destinations.values();
+        let swept = positions.find_map(|positions| positions.get(&Topic::Queries)?.delivered_at);
         let runs = Cycle::ALL.map(|cycle| checkpoint.last_runs.get(&cycle).copied());
         runs.into_iter()
             .chain([swept, checkpoint.last_fetch_time])

@@ -10,7 +10,6 @@ mod catalog;
 mod destination;
 mod dry_run;
 mod error;
-mod legacy;
 mod lineage;
 mod messages;
 mod network;
@@ -26,7 +25,6 @@ mod wire;
 
 pub use destination::Synq;
 pub use error::Error;
-pub use legacy::*;
 pub use messages::{AvailableConnection, Hello, LogLine};
 pub use request::MAX_MESSAGE_BYTES;
 pub use settings::{ClientSecret, Endpoint, Settings, SettingsError};

@@ -36,20 +36,13 @@ impl Listing {
     ) -> Result<Result<Vec<TableId>, SourceError>, Error> {
         let mut pages = self.collection.source().tables(name);
         let mut seen = Vec::new();
-        loop {
-            let next = self.collection.connection.limits.table_pages.run(async {
-                match pages.next().await {
-                    Some(Ok(page)) => self.store_page(page).await.map(|ids| Some(Ok(ids))),
-                    Some(Err(error)) => Ok(Some(Err(error))),
-                    None => Ok(None),
-                }
-            });
-            match next.await? {
-                Some(Ok(ids)) => seen.extend(ids),
-                Some(Err(error)) => return Ok(Err(error)),
-                None => return Ok(Ok(seen)),
+        while let Some(page) = pages.next().await {
+            match page {
+                Ok(page) => seen.extend(self.store_page(page).await?),
+                Err(error) => return Ok(Err(error)),
             }
         }
+        Ok(Ok(seen))
     }
 
     /// Describes and stores a page's tables. Gives their rows.

@@ -1,6 +1,6 @@
 //! Gives a destination the records after its position, and moves that position when it is told to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -92,6 +92,13 @@ impl<R: Record> Feed<R> {
             feed.rewind();
         }
         Ok(feed)
+    }
+
+    /// Gives these records too, even if the destination has them.
+    pub(super) fn repeat(&mut self, ids: impl Iterator<Item = String>) {
+        self.retries.extend(ids);
+        self.retries.sort_unstable();
+        self.retries.dedup();
     }
 
     /// Which topic this is.
@@ -285,12 +292,12 @@ impl<R: Record> Feed<R> {
     }
 
     fn give(&mut self, page: Vec<R>) -> Vec<R> {
-        if !self.position.refused.is_empty() {
-            for record in &page {
-                self.retried
-                    .extend(self.position.refused.remove_entry(&record.id()));
-            }
-            self.retries.retain(|id| !self.retried.contains_key(id));
+        if !self.position.refused.is_empty() || !self.retries.is_empty() {
+            let ids: BTreeSet<_> = page.iter().map(Record::id).collect();
+            let refused = &mut self.position.refused;
+            self.retried
+                .extend(ids.iter().filter_map(|id| refused.remove_entry(id)));
+            self.retries.retain(|id| !ids.contains(id));
         }
         self.has_uncommitted_records = true;
         page

@@ -6,7 +6,7 @@ mod record;
 
 use std::sync::Arc;
 
-use athena_agent_model::Time;
+use athena_agent_model::{TableName, Time};
 use athena_agent_store::checkpoint::{Position, Topic};
 use athena_agent_store::{CatalogStatus, Cycle, HistoryStatus, Revision, Store, Transaction};
 
@@ -114,6 +114,16 @@ impl Delivery {
             refused,
             due_at: None,
         })
+    }
+
+    /// Delivers the numbers that changed, and those of `tables` whether or not they did.
+    pub(crate) async fn repeat_metrics(&self, tables: &[TableName]) -> Result<(), Error> {
+        let through = self.store.read(|store| store.revision()).await?;
+        let position = self.position(Topic::Metrics).await?;
+        let mut feed = Feed::open(self, Topic::Metrics, position, through).await?;
+        feed.repeat(tables.iter().map(record::table_id));
+        self.destination.metrics(&mut feed).await?;
+        feed.close().await.map(drop)
     }
 
     /// Makes the next delivery of a topic start at the store's first record.

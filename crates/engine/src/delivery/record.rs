@@ -54,7 +54,7 @@ pub fn lineage_source(topic: Topic) -> LineageSource {
 }
 
 /// A name's parts may hold dots, so they are joined by a tab.
-fn table_id(name: &TableName) -> String {
+pub(super) fn table_id(name: &TableName) -> String {
     [name.catalog(), name.database(), name.table()].join("\t")
 }
 

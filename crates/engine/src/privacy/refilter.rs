@@ -4,7 +4,7 @@ use athena_agent_model::{
     ChangeKind, DEFAULT_CATALOG, DatabaseName, Identity, LineageSource, Policy, Query, QueryStatus,
     StatementSummary, TableName, Tag, Time,
 };
-use athena_agent_sql::{Analysis, Analyzer, ViewEngine, analyze_duckdb, redact_query};
+use athena_agent_sql::{Analysis, Analyzer, NoSchemas, ViewEngine, analyze_duckdb, redact_query};
 use athena_agent_store::{
     CatalogStatus, EncodedTable, Error, HistoryStatus, LineageRecord, ListingNotes, Revision,
     Settings, TableRecord, Transaction, Write,
@@ -12,7 +12,7 @@ use athena_agent_store::{
 use parking_lot::Mutex;
 
 use super::{Disclosure, ResolvedScope, dialect_of, disclosure_of, filter_view};
-use crate::schemas::{NoSchemas, SchemaResolver};
+use crate::schemas::SchemaResolver;
 use crate::source::ViewSql;
 
 /// The tags that every table gets, whatever `catalog.tag_parameters` says.

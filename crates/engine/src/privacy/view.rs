@@ -1,11 +1,12 @@
 //! Decides what is kept of a view's SQL.
 
 use athena_agent_model::Table;
-use athena_agent_sql::{Analyzer, Dialect, Precision, ViewEngine, possible_names, redact_view};
+use athena_agent_sql::{
+    Analyzer, Dialect, NoSchemas, Precision, ViewEngine, possible_names, redact_view,
+};
 use athena_agent_store::{Error, Transaction, ViewSource, digest};
 
 use super::{ResolvedScope, Visibility};
-use crate::schemas::NoSchemas;
 use crate::source::ViewSql;
 
 /// Redacts the SQL of `table`, which is the view `view`, or removes it if it names an excluded table.

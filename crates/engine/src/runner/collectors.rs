@@ -142,15 +142,10 @@ async fn measure(
                 announcer.announce_news()
             })
             .await?;
-            note_collected(&collection, Cycle::Metrics).await?;
-            Ok(collection
-                .store
-                .read(|store| store.absence_counts())
-                .await?)
+            note_collected(&collection, Cycle::Metrics).await
         };
-        match lane.guard(attempt.started, work).await {
-            Ok(absences) => report.absences = Some(absences),
-            Err(error) => report.error = Some(error_chain(&error)),
+        if let Err(error) = lane.guard(attempt.started, work).await {
+            report.error = Some(error_chain(&error));
         }
     }
     lane.finish(attempt, report);

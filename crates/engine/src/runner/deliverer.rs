@@ -72,6 +72,7 @@ impl Deliverer {
         let destination = self.outlet.destination.clone();
         let counters = Arc::<Counters>::default();
         let started_at = self.started_at;
+        let repeats = std::mem::take(&mut *self.outlet.repeats.lock());
         let work = {
             let counters = counters.clone();
             async move {
@@ -94,6 +95,9 @@ impl Deliverer {
                 };
                 if resend {
                     delivery.rewind(Topic::Metrics).await?;
+                }
+                if !repeats.is_empty() {
+                    delivery.repeat_metrics(&repeats).await?;
                 }
                 gate.run(delivery.run(lane.cycle)).await
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use athena_agent_model::Time;
+use athena_agent_model::{TableName, Time};
 use athena_agent_store::Cycle;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use parking_lot::Mutex;
@@ -40,6 +40,8 @@ pub(super) struct Outlet {
     pub trigger: Trigger<()>,
     /// Tells of new records in the middle of a collection.
     pub has_news: Notify,
+    /// The tables whose numbers the next delivery sends, changed or not.
+    pub repeats: Mutex<Vec<TableName>>,
     /// Why the last delivery failed.
     pub error: Mutex<Option<String>>,
 }

@@ -68,6 +68,7 @@ impl Runner {
                 destination,
                 trigger: Trigger::default(),
                 has_news: Notify::new(),
+                repeats: Mutex::default(),
                 error: Mutex::new(None),
             };
             let (events, inbox) = mpsc::unbounded_channel();
@@ -222,14 +223,15 @@ impl Runner {
         Ok(collection.store)
     }
 
-    /// Measures the tables that lie `within` a filter, has what changed delivered, and gives their numbers.
+    /// Measures the tables that lie `within` a filter, sends their numbers to destinations of this kind,
+    /// and gives them.
     pub async fn table_stats(
         &self,
         within: &Scope,
         limit: usize,
-    ) -> Result<(Vec<(TableName, Metrics)>, Time), Error> {
+        kind: &str,
+    ) -> Result<Vec<(TableName, Metrics)>, Error> {
         let counters = Arc::default();
-        let began = self.connection.source.now();
         let store = self.measure_tables(within, &counters).await?;
         let within = within.clone();
         let read = move |store: &athena_agent_store::Transaction<'_>| {
@@ -259,8 +261,25 @@ impl Runner {
         {
             return Err(Error::NoTableRead);
         }
-        self.lanes[&Cycle::Metrics].announce_news();
-        Ok((stats, began))
+        let lane = &self.lanes[&Cycle::Metrics];
+        let outlets = lane.outlets.iter();
+        for outlet in outlets.filter(|outlet| outlet.destination.info().kind == kind) {
+            outlet
+                .repeats
+                .lock()
+                .extend(stats.iter().map(|(name, _)| name.clone()));
+            outlet
+                .trigger
+                .request(None)
+                .outcome()
+                .await
+                .ok_or(Error::Closed)?;
+            if let Some(error) = outlet.error.lock().clone() {
+                return Err(Error::external(error));
+            }
+        }
+        lane.announce_news();
+        Ok(stats)
     }
 
     /// Stops the workers, and waits until they have gone.

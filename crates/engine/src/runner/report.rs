@@ -1,9 +1,8 @@
 //! How a cycle, or one destination's part of it, went.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use athena_agent_model::{Reason, Time};
+use athena_agent_model::Time;
 use athena_agent_store::Cycle;
 
 use crate::Counts;
@@ -19,8 +18,6 @@ pub struct Report {
     pub counts: Counts,
     /// Why it failed, if it did.
     pub error: Option<String>,
-    /// Of a metrics cycle: how many tables lack each number, by the number's name and the reason.
-    pub absences: Option<BTreeMap<(&'static str, Reason), u64>>,
 }
 
 /// How one delivery to one destination went.

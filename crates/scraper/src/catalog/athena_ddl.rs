@@ -1,12 +1,13 @@
 //! Replaces our rendering of a definition with Athena's own, where the settings ask for that.
 
 use athena_agent_model::{ObjectKind, Table};
-use athena_agent_sql::{quote_hive_identifier, quote_identifier};
+use athena_agent_sql::{ViewEngine, quote_hive_identifier, quote_identifier, redact_view};
 use itertools::Itertools;
 
 use super::Description;
 use super::facts::AthenaDdl;
 use super::secrets::masked_ddl;
+use crate::metrics::digest;
 use crate::{Error, ErrorKind, Scraper};
 
 impl Scraper {
@@ -28,16 +29,22 @@ impl Scraper {
         let columns = table.columns.iter().format_with(",", |column, f| {
             f(&format_args!("{} {}", column.name, column.data_type))
         });
-        let ours = format!("{}\n{columns}", table.sql.as_deref().unwrap_or_default());
-        let theirs = match known.filter(|known| known.ours == ours) {
-            Some(known) => known.theirs,
+        let is_redacted = self.settings().redact_views && table.object.kind == ObjectKind::View;
+        let definition_digest = digest(&(&table.sql, columns.to_string(), is_redacted));
+        let text = match known.filter(|known| known.definition_digest == definition_digest) {
+            Some(known) => known.text,
             None => match self.show_create(table).await {
-                Ok(theirs) => theirs,
+                // Facts are stored as they are, so they must not hold a view's literals.
+                Ok(text) if is_redacted => redact_view(&text, ViewEngine::Trino).text,
+                Ok(text) => text,
                 Err(error) => return description.problems.push(error),
             },
         };
-        table.sql = Some(theirs.clone());
-        description.facts.athena_ddl = Some(AthenaDdl { ours, theirs });
+        table.sql = Some(text.clone());
+        description.facts.athena_ddl = Some(AthenaDdl {
+            definition_digest,
+            text,
+        });
     }
 
     async fn show_create(&self, table: &Table) -> Result<String, Error> {

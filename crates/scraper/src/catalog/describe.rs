@@ -2,11 +2,11 @@
 
 use athena_agent_formats::Layout;
 use athena_agent_model::{
-    Column, Constraint, ConstraintKind, Object, ObjectKind, PartitionField, Table,
+    Column, Constraint, ConstraintKind, Object, ObjectKind, PartitionField, Table, Time,
 };
 use itertools::Itertools;
 
-use super::{Address, Entry, Facts, Storage, ddl};
+use super::{Address, Entry, Facts, Storage, ViewBody, ddl};
 use crate::{Error, ErrorKind, Scraper};
 
 /// All that could be read of one table or view.
@@ -14,6 +14,16 @@ use crate::{Error, ErrorKind, Scraper};
 pub struct Description {
     /// Its definition.
     pub table: Table,
+    /// The query behind a view.
+    pub view: Option<ViewBody>,
+    /// When Glue's entry last changed.
+    pub updated_at: Option<Time>,
+    /// The time from which it has certainly had these columns.
+    pub columns_since: Option<Time>,
+    /// How often Glue's entry has been replaced.
+    pub version: Option<u32>,
+    /// Whether the definition is only Glue's, because the table's own metadata could not be read.
+    pub is_degraded: bool,
     /// What to hand to [`Scraper::measure`], and to the next [`Scraper::describe`].
     pub facts: Facts,
     /// What could not be read. The rest stands.
@@ -39,27 +49,16 @@ impl Scraper {
         description
     }
 
-    /// A table's columns alone, for which no query is ever run.
-    pub async fn columns(
-        &self,
-        entry: Entry,
-        previous: Option<Facts>,
-    ) -> Result<Vec<Column>, Error> {
-        let (description, _) = self
-            .read_definition(entry, previous.unwrap_or_default())
-            .await;
-        match description
-            .problems
-            .into_iter()
-            .find(|error| error.kind().is_transient())
-        {
-            Some(error) => Err(error),
-            None => Ok(description.table.columns),
-        }
+    /// As [`Self::describe`], but without Lake Formation's tags, and it never runs a query.
+    pub async fn describe_briefly(&self, entry: Entry, previous: Option<Facts>) -> Description {
+        self.read_definition(entry, previous.unwrap_or_default())
+            .await
+            .0
     }
 
     async fn read_definition(&self, mut entry: Entry, previous: Facts) -> (Description, Entry) {
-        let (mut facts, mut problems) = (Facts::default(), Vec::new());
+        let mut facts = Facts::default();
+        let mut problems = Vec::new();
         if entry.glue.target_table().is_some() {
             problems.extend(Box::pin(self.follow_link(&mut entry)).await.err());
         }
@@ -67,12 +66,11 @@ impl Scraper {
         if kind != ObjectKind::View {
             facts.storage = entry.storage();
         }
-        if self.settings().read_s3
-            && matches!(
-                facts.storage,
-                Storage::Iceberg { .. } | Storage::Delta { .. }
-            )
-        {
+        let has_own_metadata = matches!(
+            facts.storage,
+            Storage::Iceberg { .. } | Storage::Delta { .. }
+        );
+        if has_own_metadata && self.settings().read_s3 {
             problems.extend(
                 Box::pin(self.read_format(&entry.name, &mut facts.storage, previous))
                     .await
@@ -86,6 +84,7 @@ impl Scraper {
             .cloned()
             .unwrap_or_else(|| entry.layout());
         layout.comment = layout.comment.or_else(|| entry.comment());
+        let mut body = None;
         let sql = if kind == ObjectKind::Table {
             ddl::create_table(&entry, &layout, facts.storage.layout().is_some())
         } else {
@@ -97,8 +96,8 @@ impl Scraper {
                 layout.columns = with_comments(view.columns, &layout.columns);
             }
             layout.comment = view.comment.or(layout.comment);
-            facts.view = view.body;
-            facts.view.as_ref().map(|body| body.sql.clone())
+            body = view.body;
+            view.text
         };
         let tags = entry.tags(kind, &layout, &self.settings().tag_parameters);
         let table = Table {
@@ -112,14 +111,20 @@ impl Scraper {
             columns: layout.columns,
             sql,
         };
-        (
-            Description {
-                table,
-                facts,
-                problems,
-            },
-            entry,
-        )
+        let changed = entry.glue.update_time().or(entry.glue.create_time());
+        let updated_at = changed.and_then(|at| Time::from_timestamp(at.secs(), at.subsec_nanos()));
+        let description = Description {
+            table,
+            view: body,
+            updated_at,
+            columns_since: updated_at,
+            version: entry.glue.version_id().and_then(|id| id.parse().ok()),
+            is_degraded: !problems.is_empty()
+                || has_own_metadata && facts.storage.layout().is_none(),
+            facts,
+            problems,
+        };
+        (description, entry)
     }
 
     /// Puts a resource link's target in its place, under the link's name.
@@ -151,9 +156,9 @@ impl Scraper {
 
 /// Athena keeps a view's exact types in its definition, and its column comments in Glue.
 fn with_comments(mut columns: Vec<Column>, in_glue: &[Column]) -> Vec<Column> {
-    for (column, twin) in columns.iter_mut().zip(in_glue) {
-        if column.comment.is_none() && column.name == twin.name {
-            column.comment.clone_from(&twin.comment);
+    for (column, in_glue) in columns.iter_mut().zip(in_glue) {
+        if column.comment.is_none() && column.name == in_glue.name {
+            column.comment.clone_from(&in_glue.comment);
         }
     }
     columns

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Storage, ViewBody};
+use super::Storage;
 use crate::ErrorKind;
 
 /// Opaque knowledge of one table. Keep it, in any serde format, and hand it back.
@@ -11,14 +11,18 @@ pub struct Facts {
     pub(crate) storage: Storage,
     /// Why the table's own metadata, or a link's target, could not be read this time.
     pub(crate) unread: Option<ErrorKind>,
-    pub(crate) view: Option<ViewBody>,
     pub(crate) athena_ddl: Option<AthenaDdl>,
 }
 
 impl Facts {
-    /// The query behind a view.
-    pub fn view(&self) -> Option<&ViewBody> {
-        self.view.as_ref()
+    /// Whether nothing is lost by not keeping them.
+    pub fn is_empty(&self) -> bool {
+        !self.is_measurable() && self.athena_ddl.is_none()
+    }
+
+    /// Whether it has data, or is a link whose target could not be read and so may have.
+    pub fn is_measurable(&self) -> bool {
+        self.has_storage() || self.unread.is_some()
     }
 
     /// Whether there is data to measure.
@@ -27,11 +31,12 @@ impl Facts {
     }
 }
 
-/// Athena's `SHOW CREATE`, and our own rendering at the time, by which a change shows.
+/// What Athena's `SHOW CREATE` printed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct AthenaDdl {
-    pub ours: String,
-    pub theirs: String,
+    /// A digest of the definition in Glue at the time, by which a change shows.
+    pub definition_digest: u64,
+    pub text: String,
 }
 
 /// Where Glue holds a table.

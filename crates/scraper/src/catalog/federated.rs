@@ -1,5 +1,6 @@
 //! Lambda and Hive catalogs, which only Athena's metadata API can read.
 
+use athena_agent_model::TableName;
 use aws_sdk_athena::types::{Column, TableMetadata};
 use aws_sdk_glue::types as glue;
 use futures::TryStreamExt;
@@ -11,7 +12,7 @@ impl Scraper {
     pub(super) async fn federated_databases(
         &self,
         catalog: &Catalog,
-    ) -> Result<Vec<String>, Error> {
+    ) -> Result<Vec<Database>, Error> {
         let object = &format!("catalog {}", catalog.name);
         let fetch = |token: Option<String>| async move {
             let request = self.0.athena.list_databases().catalog_name(&catalog.name);
@@ -21,12 +22,12 @@ impl Scraper {
                 .caller
                 .call(Operation::ListDatabases, object, send)
                 .await?;
-            let names = reply
+            let databases = reply
                 .database_list
                 .into_iter()
                 .flatten()
-                .map(|database| database.name);
-            Ok((names.collect::<Vec<_>>(), reply.next_token))
+                .map(|found| catalog.database(&found.name));
+            Ok((databases.collect::<Vec<_>>(), reply.next_token))
         };
         aws::pages(object.clone(), fetch).try_concat().await
     }
@@ -44,9 +45,8 @@ impl Scraper {
         let request = request
             .database_name(&database.spelling)
             .set_next_token(token);
-        let (object, send) = (format!("database {}", database.name), || {
-            request.clone().send()
-        });
+        let object = format!("database {}", database.name);
+        let send = || request.clone().send();
         let (reply, reservation) = self
             .0
             .caller
@@ -58,6 +58,28 @@ impl Scraper {
             .flatten()
             .filter_map(as_glue);
         Ok((tables.collect(), reply.next_token, reservation))
+    }
+
+    pub(super) async fn federated_table(
+        &self,
+        database: &Database,
+        name: &TableName,
+    ) -> Result<Option<glue::Table>, Error> {
+        let send = || {
+            self.0
+                .athena
+                .get_table_metadata()
+                .catalog_name(&database.catalog.name)
+                .database_name(&database.spelling)
+                .table_name(name.table())
+                .send()
+        };
+        let reply = self
+            .0
+            .caller
+            .call(Operation::GetTableMetadata, name, send)
+            .await?;
+        Ok(reply.table_metadata.and_then(as_glue))
     }
 }
 
@@ -75,7 +97,8 @@ fn as_glue(table: TableMetadata) -> Option<glue::Table> {
                 .set_serialization_library(library)
                 .build(),
         );
-    (glue::Table::builder().name(table.name))
+    glue::Table::builder()
+        .name(table.name)
         .set_table_type(table.table_type)
         .storage_descriptor(storage.build())
         .set_partition_keys(Some(columns(table.partition_keys)))

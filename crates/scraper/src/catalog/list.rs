@@ -1,94 +1,66 @@
-//! Pages through a catalog's databases and a database's tables, leaving out what is out of scope.
+//! Lists a database's tables, or asks for one by name, leaving out what is out of scope.
 
-use athena_agent_model::{DEFAULT_CATALOG, DatabaseName, TableName};
+use athena_agent_model::{DEFAULT_CATALOG, TableName};
 use aws_sdk_glue::config::Region;
 use aws_sdk_glue::types::Table as GlueTable;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 
-use super::{Address, Catalog, Entry};
-use crate::{Error, Operation, Scraper, aws};
+use super::{Address, Database, Entry};
+use crate::{Error, ErrorKind, Operation, Scraper, aws};
 
 const PAGE_SIZE: i32 = 100;
 
-/// A database in scope.
-#[derive(Debug, Clone)]
-pub struct Database {
-    /// Its name.
-    pub name: DatabaseName,
-    pub(super) catalog: Catalog,
-    /// A federated source may care about case.
-    pub(super) spelling: String,
-}
-
-impl Catalog {
-    fn database(&self, spelling: &str) -> Database {
-        Database {
-            name: DatabaseName::new(&self.name, spelling),
-            catalog: self.clone(),
-            spelling: spelling.to_owned(),
-        }
-    }
+/// Some of a database's tables.
+#[derive(Default)]
+pub struct TablePage {
+    /// Those in scope.
+    pub entries: Vec<Entry>,
+    /// Those that stand for another table of this account, each with that table. A link to an
+    /// excluded table has no entry.
+    pub links: Vec<(TableName, TableName)>,
 }
 
 impl Scraper {
-    /// The catalog's databases in scope. Where the scope names them exactly, AWS is not asked.
-    pub async fn databases(&self, catalog: &Catalog) -> Result<Vec<Database>, Error> {
-        let scope = &self.settings().scope;
-        let names = match (scope.exact_databases(&catalog.name), &catalog.glue_id) {
-            (Some(exact), _) => exact
-                .iter()
-                .map(|name| name.database().to_owned())
-                .collect(),
-            (None, Some(id)) => self.glue_databases(catalog, id).await?,
-            (None, None) => self.federated_databases(catalog).await?,
-        };
-        let mut databases: Vec<_> = names.iter().map(|name| catalog.database(name)).collect();
-        databases.retain(|database| scope.reaches_database(&database.name));
-        databases.sort_by(|a, b| a.name.cmp(&b.name));
-        databases.dedup_by(|a, b| a.name == b.name);
-        Ok(databases)
-    }
-
     /// The database's tables and views in scope, a page at a time.
     pub fn tables<'a>(
         &'a self,
         database: &'a Database,
     ) -> BoxStream<'a, Result<Vec<Entry>, Error>> {
+        self.table_pages(database)
+            .map_ok(|page| page.entries)
+            .boxed()
+    }
+
+    /// As [`Self::tables`], with the resource links among them.
+    pub fn table_pages<'a>(
+        &'a self,
+        database: &'a Database,
+    ) -> BoxStream<'a, Result<TablePage, Error>> {
         let fetch = move |token: Option<String>| async move {
             let (tables, next, reservation) = match &database.catalog.glue_id {
                 Some(id) => self.glue_tables(database, id, token).await?,
                 None => self.federated_tables(database, token).await?,
             };
-            let account = self.account().await?;
-            let entries = tables
-                .into_iter()
-                .filter_map(|table| self.admit(database, table, account));
-            Ok(((entries.collect(), reservation), next))
+            Ok(((self.page_of(database, tables).await?, reservation), next))
         };
         let pages = aws::pages(format!("database {}", database.name), fetch);
         aws::reserved_while_read(pages).boxed()
     }
 
-    /// One table of a Glue catalog. `None` if it is out of scope, or the catalog is federated.
-    pub async fn table(&self, catalog: &Catalog, name: &TableName) -> Result<Option<Entry>, Error> {
-        let Some(catalog_id) = catalog
-            .glue_id
-            .clone()
-            .filter(|_| self.settings().scope.contains(name))
-        else {
-            return Ok(None);
+    /// Asks for one table by name. The error is `NotFound` if there is none, and the page is empty
+    /// if it is out of scope.
+    pub async fn find_table(&self, database: &Database, table: &str) -> Result<TablePage, Error> {
+        let name = database.name.table(table);
+        if !self.settings().scope.contains(&name) {
+            return Ok(TablePage::default());
+        }
+        let found = match database.address_of(table) {
+            Some(address) => self.glue_table(&name, &address).await?,
+            None => self.federated_table(database, &name).await?,
         };
-        let address = Address {
-            catalog_id,
-            region: None,
-            database: name.database().to_owned(),
-            table: name.table().to_owned(),
-        };
-        let (found, account) = (
-            self.glue_table(name, &address).await?,
-            self.account().await?,
-        );
-        Ok(found.and_then(|table| self.admit(&catalog.database(name.database()), table, account)))
+        let missing = || Error::new(ErrorKind::NotFound, &name, "it does not exist");
+        self.page_of(database, vec![found.ok_or_else(missing)?])
+            .await
     }
 
     pub(super) async fn glue_table(
@@ -120,62 +92,34 @@ impl Scraper {
         aws_sdk_glue::Client::from_conf(config.build())
     }
 
-    fn admit(&self, database: &Database, table: GlueTable, account: &str) -> Option<Entry> {
-        // Under a database link a table carries its owner's names, so ours come from the request.
-        let name = database.name.table(&table.name);
-        let owner = match table.target_table() {
-            Some(target) => {
-                let catalog_id = target.catalog_id().or(database.catalog.glue_id.as_deref());
-                (catalog_id, target.database_name(), target.name())
-            }
-            None => (
-                table.catalog_id(),
-                table.database_name(),
-                Some(table.name()),
-            ),
-        };
+    async fn page_of(
+        &self,
+        database: &Database,
+        tables: Vec<GlueTable>,
+    ) -> Result<TablePage, Error> {
+        let account = self.account().await?;
         let scope = &self.settings().scope;
-        let links_to_excluded = matches!(owner, (Some(id), Some(database), Some(table))
-            if id == account && scope.excludes(&TableName::new(DEFAULT_CATALOG, database, table)));
-        if !scope.contains(&name) || links_to_excluded {
-            self.0.excluded_locations.note(&table);
-            return None;
+        let mut page = TablePage::default();
+        for table in tables {
+            // Under a database link a table carries its owner's names, so ours come from the request.
+            let name = database.name.table(&table.name);
+            let is_named_in_scope = scope.contains(&name);
+            let target = owner_in(account, database, &table).filter(|owner| *owner != name);
+            let links_to_excluded = target.as_ref().is_some_and(|target| scope.excludes(target));
+            if let Some(target) = target.filter(|_| is_named_in_scope) {
+                page.links.push((name.clone(), target));
+            }
+            if is_named_in_scope && !links_to_excluded {
+                page.entries.push(Entry {
+                    name,
+                    address: database.address_of(&table.name),
+                    glue: Box::new(table),
+                });
+            } else {
+                self.0.excluded_locations.note(&table);
+            }
         }
-        let address = database.catalog.glue_id.clone().map(|catalog_id| Address {
-            catalog_id,
-            region: None,
-            database: database.spelling.clone(),
-            table: table.name.clone(),
-        });
-        Some(Entry {
-            name,
-            address,
-            glue: Box::new(table),
-        })
-    }
-
-    async fn glue_databases(&self, catalog: &Catalog, id: &str) -> Result<Vec<String>, Error> {
-        let object = &format!("catalog {}", catalog.name);
-        let fetch = |token: Option<String>| async move {
-            let request = self
-                .0
-                .glue
-                .get_databases()
-                .catalog_id(id)
-                .max_results(PAGE_SIZE);
-            let send = || request.clone().set_next_token(token.clone()).send();
-            let reply = self
-                .0
-                .caller
-                .call(Operation::GetDatabases, object, send)
-                .await?;
-            let names = reply
-                .database_list
-                .into_iter()
-                .map(|database| database.name);
-            Ok((names.collect::<Vec<_>>(), reply.next_token))
-        };
-        aws::pages(object.clone(), fetch).try_concat().await
+        Ok(page)
     }
 
     async fn glue_tables(
@@ -204,4 +148,28 @@ impl Scraper {
             reservation,
         ))
     }
+}
+
+impl Database {
+    /// `None` in a federated catalog.
+    fn address_of(&self, table: &str) -> Option<Address> {
+        Some(Address {
+            catalog_id: self.catalog.glue_id.clone()?,
+            region: None,
+            database: self.spelling.clone(),
+            table: table.to_owned(),
+        })
+    }
+}
+
+/// The name that a table has where it really lives, if that is the account's own catalog.
+fn owner_in(account: &str, database: &Database, table: &GlueTable) -> Option<TableName> {
+    let (catalog_id, database_name, table_name) = match table.target_table() {
+        Some(target) => {
+            let catalog_id = target.catalog_id().or(database.catalog.glue_id.as_deref());
+            (catalog_id?, target.database_name()?, target.name()?)
+        }
+        None => (table.catalog_id()?, table.database_name()?, table.name()),
+    };
+    (catalog_id == account).then(|| TableName::new(DEFAULT_CATALOG, database_name, table_name))
 }

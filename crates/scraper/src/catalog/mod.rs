@@ -1,6 +1,7 @@
 //! From catalogs to databases to the definition of each table.
 
 mod athena_ddl;
+mod databases;
 mod ddl;
 mod describe;
 mod discover;
@@ -14,12 +15,13 @@ mod storage;
 mod tags;
 mod view;
 
+pub use databases::Database;
 pub use describe::Description;
 pub use discover::{Catalog, Discovery};
 pub use entry::Entry;
 pub(crate) use facts::Address;
 pub use facts::Facts;
 pub(crate) use hive::{HiveTable, Statistics, format_read_by, reader_class};
-pub use list::Database;
+pub use list::TablePage;
 pub(crate) use storage::{LastRead, Storage, reason_for};
 pub use view::ViewBody;

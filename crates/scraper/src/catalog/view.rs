@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind};
 /// The query that a view stands for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ViewBody {
-    /// As its author wrote it.
+    /// As its author wrote it, or with its names spelled out where Hive has done that.
     pub sql: String,
     /// Where its unqualified names are looked up.
     pub default_database: DatabaseName,
@@ -23,6 +23,8 @@ pub struct ViewBody {
 
 #[derive(Default)]
 pub(super) struct View {
+    /// As its author wrote it.
+    pub text: Option<String>,
     pub body: Option<ViewBody>,
     pub columns: Vec<Column>,
     pub comment: Option<String>,
@@ -79,13 +81,9 @@ impl Entry {
             .iter()
             .find_map(|mark| text.trim().strip_prefix(mark));
         let Some(encoded) = encoded else {
-            let body = ViewBody {
-                sql: text.to_owned(),
-                default_database: home.clone(),
-                engine: self.engine_of(text),
-            };
             return Ok(View {
-                body: Some(body),
+                text: Some(text.to_owned()),
+                body: Some(self.plain_body(text)),
                 ..View::default()
             });
         };
@@ -109,6 +107,7 @@ impl Entry {
             )
         };
         Ok(View {
+            text: Some(view.original_sql.clone()),
             body: Some(ViewBody {
                 sql: view.original_sql,
                 default_database,
@@ -117,6 +116,29 @@ impl Entry {
             columns: view.columns.into_iter().map(column).collect(),
             comment: view.comment.filter(|text| !text.is_empty()),
         })
+    }
+
+    /// A plain name means a table of the database that was in use when the view was made. Spark
+    /// notes that database, and Hive keeps a second text in which every name is spelled out.
+    fn plain_body(&self, text: &str) -> ViewBody {
+        let home = self.name.parent();
+        let engine = self.engine_of(text);
+        let expanded = self.glue.view_expanded_text().filter(|expanded| {
+            engine == ViewEngine::Hive
+                && self.glue.view_original_text() == Some(text)
+                && expanded.contains('`')
+        });
+        let made_in = self
+            .parameter("view.catalogAndNamespace.part.1")
+            .or_else(|| self.parameter("view.default.database"));
+        ViewBody {
+            sql: expanded.unwrap_or(text).to_owned(),
+            default_database: made_in.map_or_else(
+                || home.clone(),
+                |name| DatabaseName::new(home.catalog(), name),
+            ),
+            engine,
+        }
     }
 
     /// Text that is not encoded comes from Hive or Spark, unless Glue marks it as Athena's.
@@ -145,7 +167,8 @@ impl Entry {
         let athena = dialects
             .iter()
             .filter(|view| view.dialect() == Some(&ViewDialect::Athena));
-        (athena.map(|view| view.view_original_text()))
+        athena
+            .map(|view| view.view_original_text())
             .chain([self.glue.view_original_text()])
             .chain(dialects.iter().map(|view| view.view_original_text()))
             .chain([self.glue.view_expanded_text()])

@@ -166,7 +166,7 @@ fn out_of_time(table: &TableName) -> Error {
 
 /// A digest that is the same in every run. If a new Rust version changes it, stored digests stop
 /// matching, and what they stood for is read again.
-fn digest(value: &impl Hash) -> u64 {
+pub(crate) fn digest(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

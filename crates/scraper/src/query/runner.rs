@@ -6,6 +6,7 @@ use athena_agent_model::{QueryStatus, TableName};
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 use super::running::Running;
+use super::statement::ScanCheck;
 use super::{Results, Statement, Value, failure};
 use crate::{Error, ErrorKind, Execution, Operation, Scraper, execution};
 
@@ -18,7 +19,9 @@ impl Scraper {
         let mut runs = 1;
         loop {
             let running = self.start(statement).await?;
-            let finished = self.wait(&running.id, statement.scan_allowance).await?;
+            let finished = self
+                .wait(&running.id, statement.scan_check.as_ref())
+                .await?;
             running.finish(&finished);
             let failure = finished.failure.as_ref();
             if runs == MAX_RUNS || !failure.is_some_and(|failure| failure.is_retryable) {
@@ -64,6 +67,9 @@ impl Scraper {
 
     async fn start(&self, statement: &Statement) -> Result<Running, Error> {
         let slot = self.0.query_slots.clone().acquire_owned().await.ok();
+        if let Some(check) = &statement.scan_check {
+            check(0).map_err(|cause| Error::new(ErrorKind::Invalid, "the query", cause))?;
+        }
         let request = self.start_request(statement).await?;
         let observer = statement.observer.clone();
         let scraper = self.clone();
@@ -108,9 +114,9 @@ impl Scraper {
     }
 
     /// Waits until the query ends, however it ends, or passes a limit.
-    async fn wait(&self, id: &str, scan_allowance: Option<u64>) -> Result<Execution, Error> {
+    async fn wait(&self, id: &str, scan_check: Option<&ScanCheck>) -> Result<Execution, Error> {
         let timeout = self.settings().query.timeout;
-        let finished = tokio::time::timeout(timeout, self.poll(id, scan_allowance)).await;
+        let finished = tokio::time::timeout(timeout, self.poll(id, scan_check)).await;
         finished.unwrap_or_else(|_| {
             let cause =
                 format!("it took longer than {timeout:?}: raise the query `timeout`, or narrow it");
@@ -118,7 +124,7 @@ impl Scraper {
         })
     }
 
-    async fn poll(&self, id: &str, scan_allowance: Option<u64>) -> Result<Execution, Error> {
+    async fn poll(&self, id: &str, scan_check: Option<&ScanCheck>) -> Result<Execution, Error> {
         let mut delays = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(50))
             .with_factor(1.5)
@@ -137,11 +143,8 @@ impl Scraper {
                 );
                 return Err(past_limit(id, &cause));
             }
-            if let Some(left) = scan_allowance.filter(is_passed) {
-                let cause = format!(
-                    "it scanned more than the {left} bytes left for today: raise `tasks.daily_scan_limit`, or narrow it"
-                );
-                return Err(past_limit(id, &cause));
+            if let Some(check) = scan_check {
+                check(query.scanned_bytes).map_err(|cause| past_limit(id, &cause))?;
             }
             tokio::time::sleep(delays.next().unwrap_or_default()).await;
         }

@@ -1,13 +1,16 @@
 //! SQL that is ready to run.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use athena_agent_model::{DEFAULT_CATALOG, DatabaseName};
+use athena_agent_model::{DEFAULT_CATALOG, DatabaseName, TableName};
 use athena_agent_sql::{Refusal, guard};
 
 use super::Outcome;
 use super::running::Observer;
 use crate::Scraper;
+
+pub(super) type ScanCheck = Arc<dyn Fn(u64) -> Result<(), String> + Send + Sync>;
 
 /// SQL that the read-only guard has passed. [`Scraper::prepare`] makes one.
 #[derive(Clone)]
@@ -16,7 +19,8 @@ pub struct Statement {
     pub(super) database: DatabaseName,
     pub(super) parameters: Vec<String>,
     pub(super) may_reuse: bool,
-    pub(super) scan_allowance: Option<u64>,
+    tables: BTreeSet<TableName>,
+    pub(super) scan_check: Option<ScanCheck>,
     pub(super) observer: Option<Observer>,
 }
 
@@ -28,7 +32,8 @@ impl Statement {
             database,
             parameters: Vec::new(),
             may_reuse: false,
-            scan_allowance: None,
+            tables: BTreeSet::new(),
+            scan_check: None,
             observer: None,
         }
     }
@@ -43,6 +48,11 @@ impl Statement {
         &self.database
     }
 
+    /// The tables that it and its parameters name. They are certain to be all if the scope has a rule.
+    pub fn tables(&self) -> &BTreeSet<TableName> {
+        &self.tables
+    }
+
     /// Tells `observer` what each run of it took, also one that fails or is stopped.
     #[must_use]
     pub fn observed(mut self, observer: impl Fn(&Outcome) + Send + Sync + 'static) -> Self {
@@ -50,11 +60,15 @@ impl Statement {
         self
     }
 
-    /// Stops it once it is seen to have scanned more than `bytes`, which is what is left of
-    /// `tasks.daily_scan_limit`. A query that has finished by then is paid for, so it gives its result.
+    /// Asks `check` whether it may go on: with 0 just before it starts, and then with the bytes that
+    /// it has scanned so far. An error stops it, and gives the cause. A query that has finished by then
+    /// is paid for, so it gives its result.
     #[must_use]
-    pub fn with_scan_allowance(mut self, bytes: u64) -> Self {
-        self.scan_allowance = Some(bytes);
+    pub fn with_scan_check(
+        mut self,
+        check: impl Fn(u64) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.scan_check = Some(Arc::new(check));
         self
     }
 }
@@ -64,16 +78,20 @@ impl Scraper {
     pub fn prepare(&self, sql: &str, parameters: &[String]) -> Result<Statement, Refusal> {
         let database = self.default_database();
         let scope = &self.settings().scope;
+        let checked = guard(sql, &database, scope)?;
+        let mut tables = checked.tables().clone();
         // Athena evaluates a parameter, so it could hold a subquery.
         for parameter in parameters {
-            guard(&format!("SELECT ({parameter}\n)"), &database, scope)?;
+            let checked = guard(&format!("SELECT ({parameter}\n)"), &database, scope)?;
+            tables.extend(checked.tables().iter().cloned());
         }
         Ok(Statement {
-            sql: guard(sql, &database, scope)?.as_str().to_owned(),
+            sql: checked.as_str().to_owned(),
             database,
             parameters: parameters.to_vec(),
             may_reuse: true,
-            scan_allowance: None,
+            tables,
+            scan_check: None,
             observer: None,
         })
     }

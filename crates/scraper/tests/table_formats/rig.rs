@@ -65,6 +65,7 @@ impl Rig {
             table,
             facts,
             problems,
+            ..
         } = scraper.describe(entry, self.facts.take()).await;
         let measured = scraper.measure(&table.name, &facts, self.memo.take()).await;
         let measured = measured.unwrap();

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use athena_agent_model::{Column, ColumnFlow, DatabaseName, TableName};
 use sqlparser::ast::Statement;
 
+use crate::NoSchemas;
 use crate::Schemas;
 use crate::words::is_placeholder;
 use scope::Field;
@@ -85,18 +86,6 @@ pub fn column_names(tree: &Statement, default: &DatabaseName) -> ColumnNames {
     ColumnNames {
         read: tracer.unresolved,
         written: written.map(str::to_owned).collect(),
-    }
-}
-
-struct NoSchemas;
-
-impl Schemas for NoSchemas {
-    fn columns(&self, _: &TableName) -> Option<Arc<[Column]>> {
-        None
-    }
-
-    fn has_database(&self, _: &DatabaseName) -> bool {
-        false
     }
 }
 

@@ -79,6 +79,7 @@ impl Policy {
                 Operation::GetDataCatalog,
                 Operation::ListDatabases,
                 Operation::ListTableMetadata,
+                Operation::GetTableMetadata,
             ]),
             registered
                 .iter()
@@ -103,7 +104,7 @@ fn glue_actions(settings: &Settings, runs_sql: bool) -> impl Iterator<Item = &'s
         .any(|catalog| catalog.exact().is_none() && Catalog::may_be_table_bucket(catalog));
     [
         (Operation::GetDatabases.action(), lists_databases),
-        ("glue:GetDatabase", true),
+        (Operation::GetDatabase.action(), true),
         (Operation::GetTables.action(), true),
         (Operation::GetTable.action(), true),
         (Operation::GetPartitions.action(), true),

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use athena_agent_model::QueryLog;
+use athena_agent_model::Query;
 use itertools::Itertools;
 
 use super::Viewer;
-use super::queries::{cost_usd, one_line, scanned_bytes};
+use super::queries::one_line;
 use crate::cli::{CostKey, Since};
 use crate::output::{Cell, Format, Sheet};
 
@@ -22,12 +22,12 @@ struct Total {
     usd: Option<f64>,
 }
 
-impl Viewer {
+impl Viewer<'_> {
     pub(super) async fn costs(&self, by: CostKey, since: Since) -> Result<()> {
         let format = self.rows_format()?;
         let mut totals: HashMap<String, Total> = HashMap::new();
-        self.each_query(since, |digest| {
-            digest.log.iter().for_each(|log| add(&mut totals, log, by));
+        self.each_query(since, |query| {
+            add(&mut totals, &query, by);
             Ok(())
         })
         .await?;
@@ -78,17 +78,17 @@ impl Viewer {
     }
 }
 
-fn add(totals: &mut HashMap<String, Total>, log: &QueryLog, by: CostKey) {
+fn add(totals: &mut HashMap<String, Total>, log: &Query, by: CostKey) {
     // OPTIMIZE and DELETE scan the table that they write.
-    let scanned = if log.inputs.is_empty() {
-        &log.outputs
+    let scanned = if log.statement.inputs.is_empty() {
+        &log.statement.outputs
     } else {
-        &log.inputs
+        &log.statement.inputs
     };
     let keys = match by {
         CostKey::Workgroup => vec![log.workgroup.clone()],
         CostKey::Day => vec![log.finished_at.date_naive().to_string()],
-        CostKey::Pattern => vec![log.normalized_hash.clone().unwrap_or_default()],
+        CostKey::Pattern => vec![log.statement.normalized_hash.clone().unwrap_or_default()],
         CostKey::Table if scanned.is_empty() => vec!["(no table)".to_owned()],
         CostKey::Table => scanned.iter().map(ToString::to_string).collect(),
     };
@@ -107,8 +107,8 @@ fn add(totals: &mut HashMap<String, Total>, log: &QueryLog, by: CostKey) {
             ..Total::default()
         });
         total.queries += 1;
-        total.bytes += scanned_bytes(log) * share;
-        if let Some(usd) = cost_usd(log) {
+        total.bytes += log.scanned_bytes as f64 * share;
+        if let Some(usd) = log.cost_usd {
             *total.usd.get_or_insert_default() += usd * share;
         }
     }

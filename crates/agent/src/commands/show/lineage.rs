@@ -4,21 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use anyhow::Result;
-use athena_agent_model::{ColumnFlow, Lineage, Scope, TableName};
-use athena_agent_scraper::Description;
+use athena_agent_engine::Cycle;
+use athena_agent_model::{ColumnFlow, Lineage, LineageSource, TableName};
 use itertools::Itertools;
 
 use super::Viewer;
 use crate::cli::{ShowFormat, Since};
 use crate::config::Invalid;
-use crate::history::{Lookup, trace_view};
 use crate::output::{Cell, Sheet, printable};
 
 /// Column flows by downstream table, then by upstream table.
 #[derive(Default)]
 struct Graph(BTreeMap<TableName, BTreeMap<TableName, BTreeSet<ColumnFlow>>>);
 
-impl Viewer {
+impl Viewer<'_> {
     pub(super) async fn lineage(&self, table: Option<&str>, since: Since) -> Result<()> {
         let mut graph = self.graph(since).await?;
         let focus = table.map(|table| graph.find(table)).transpose()?;
@@ -35,39 +34,21 @@ impl Viewer {
     }
 
     async fn graph(&self, since: Since) -> Result<Graph> {
-        let (mut graph, mut views, scope) =
-            (Graph::default(), Vec::new(), &self.scraper.settings().scope);
-        let view = async |Description { table, facts, .. }| {
-            facts.view().cloned().map(|body| (body, table.columns))
-        };
-        self.each_table(&Scope::default(), view, |name, view| {
-            views.extend(view.map(|view| (name, view)));
-            Ok(())
-        })
-        .await?;
-        let view_names: BTreeSet<_> = views.iter().map(|(name, _)| name.clone()).collect();
-        let lookup = Lookup::new(&self.scraper, None);
-        let traced = lookup.analyze(move |analyzer, schemas| {
-            views
-                .iter()
-                .map(|(name, (body, columns))| trace_view(analyzer, schemas, name, columns, body).0)
-                .collect::<Vec<_>>()
+        let cycles = [Cycle::Catalog, Cycle::QueryLogs];
+        let open = self.store_opener().open(&cycles, since.since).await?;
+        let graph = open.store.read(|store| {
+            let mut graph = Graph::default();
+            for source in [LineageSource::Views, LineageSource::History] {
+                let mut page = store.lineage_by_name(source, None)?;
+                while let Some(last) = page.last().map(|record| record.lineage.downstream.clone()) {
+                    page.into_iter()
+                        .for_each(|record| graph.add(record.lineage));
+                    page = store.lineage_by_name(source, Some(&last))?;
+                }
+            }
+            Ok(graph)
         });
-        traced
-            .await?
-            .into_iter()
-            .for_each(|lineage| graph.add(lineage, scope));
-        self.each_query(since, |digest| {
-            // A write into what is now a view went into the table that it replaced.
-            digest
-                .lineage
-                .into_iter()
-                .filter(|lineage| !view_names.contains(&lineage.downstream))
-                .for_each(|lineage| graph.add(lineage, scope));
-            Ok(())
-        })
-        .await?;
-        Ok(graph)
+        Ok(graph.await?)
     }
 
     fn edge_rows(&self, graph: &Graph) -> Result<()> {
@@ -96,12 +77,8 @@ impl Viewer {
 }
 
 impl Graph {
-    fn add(&mut self, lineage: Lineage, scope: &Scope) {
-        for upstream in lineage
-            .upstreams
-            .into_iter()
-            .filter(|upstream| scope.contains(&upstream.table))
-        {
+    fn add(&mut self, lineage: Lineage) {
+        for upstream in lineage.upstreams {
             let feeds = self.0.entry(lineage.downstream.clone()).or_default();
             feeds
                 .entry(upstream.table)

@@ -1,42 +1,50 @@
-//! `show`: a look at the lake from the terminal. It needs no backend, and touches no state.
+//! `show`: a look at the lake from the terminal. It sends nothing.
+//!
+//! Tables and their numbers are read from AWS afresh. Questions about history are answered from the store.
 
 mod costs;
 mod lineage;
 mod queries;
+mod stored;
 mod tables;
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
+use athena_agent_engine::Counters;
 use athena_agent_model::{Rule, Scope};
-use athena_agent_scraper::{Scraper, Shared};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish};
 
+use super::Exit;
 use super::target::only_connection;
-use crate::Exit;
 use crate::cli::{Filter, Show, ShowFormat, Shown};
-use crate::config::{Connection, Invalid, Purpose, Sources};
+use crate::config::{Connection, Invalid, Loaded, Purpose, Sources};
 use crate::output::Format;
-use crate::problems::Problems;
+use crate::process::Process;
+use stored::StoreOpener;
 
-struct Viewer {
-    scraper: Scraper,
+struct Viewer<'a> {
+    loaded: &'a Loaded,
+    process: &'a Process,
+    id: String,
     config: Connection,
-    problems: Problems,
+    /// Whether the connection is the one that an agent with this config runs.
+    is_configured: bool,
+    counters: Arc<Counters>,
     format: ShowFormat,
 }
 
-pub async fn show(flags: Show, sources: &Sources, shared: &Shared) -> Result<Exit> {
+pub async fn show(flags: Show, sources: &Sources, process: &Process) -> Result<Exit> {
     let loaded = flags.target.load(sources, Purpose::Local).await?;
     let (id, config) = only_connection(&loaded)?;
-    let mut settings = loaded.scraper_settings(&id, &config)?;
-    // Athena's DDL costs a query per table, so it is fetched only to be shown.
-    let shows_ddl = matches!(flags.what, Shown::Definitions(_));
-    settings.show_create_table &= shows_ddl;
-    settings.show_create_view &= shows_ddl;
-    let scraper = Scraper::new(settings, shared.clone()).await;
     let viewer = Viewer {
-        scraper,
+        is_configured: flags.target.is_as_configured(sources, &id),
+        loaded: &loaded,
+        process,
+        id,
         config,
-        problems: Problems::default(),
+        counters: Arc::default(),
         format: flags.format,
     };
     if !matches!(flags.what, Shown::Lineage { .. }) {
@@ -45,14 +53,10 @@ pub async fn show(flags: Show, sources: &Sources, shared: &Shared) -> Result<Exi
     let deadline = viewer.config.schedule.deadline;
     let shown = tokio::time::timeout(deadline.0, viewer.show(flags.what)).await;
     shown.with_context(|| format!("not done in {deadline}, which is `schedule.deadline`"))??;
-    Ok(if viewer.problems.count() == 0 {
-        Exit::Done
-    } else {
-        Exit::Partly
-    })
+    Ok(viewer.counters.counts().into())
 }
 
-impl Viewer {
+impl Viewer<'_> {
     async fn show(&self, what: Shown) -> Result<()> {
         match what {
             Shown::Databases(filter) => self.databases(&filter.scope()?).await,
@@ -64,6 +68,17 @@ impl Viewer {
             Shown::Queries(since) => self.queries(since).await,
             Shown::Costs { by, since } => self.costs(by, since).await,
             Shown::Lineage { table, since } => self.lineage(table.as_deref(), since).await,
+        }
+    }
+
+    fn store_opener(&self) -> StoreOpener<'_> {
+        StoreOpener {
+            loaded: self.loaded,
+            process: self.process,
+            id: &self.id,
+            config: &self.config,
+            is_configured: self.is_configured,
+            counters: &self.counters,
         }
     }
 
@@ -105,12 +120,11 @@ impl Filter {
     }
 }
 
-/// It draws only on a terminal.
-fn progress(steps: usize, unit: &str) -> ProgressBar {
-    let template = format!("{{bar:30}} {{pos}}/{{len}} {unit} {{msg}}");
-    let style =
-        ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(steps as u64)
-        .with_style(style)
-        .with_finish(ProgressFinish::AndClear)
+/// It draws only on a terminal, and clears itself when it is dropped.
+fn spinner(message: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner()
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner
 }

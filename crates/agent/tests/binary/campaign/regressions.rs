@@ -37,7 +37,7 @@ fn upstreams(rig: &Rig, name: &str) -> Vec<(String, LineageObjectDomain)> {
 }
 
 fn delete_cache(rig: &Rig) {
-    std::fs::remove_file(rig.path("state/lake/cache.sqlite")).unwrap();
+    std::fs::remove_file(rig.path("state/lake/store.sqlite")).unwrap();
 }
 
 /// A daemon must get new credentials within one cycle, though `upset` comes before their end.

@@ -193,13 +193,13 @@ impl Weather {
                 agent.kill().await;
                 audit.state(rig);
                 // With the checkpoint in S3, this is a new host.
-                _ = std::fs::remove_file(rig.path("state/lake/cache.sqlite-wal"));
-                _ = std::fs::remove_file(rig.path("state/lake/cache.sqlite"));
+                _ = std::fs::remove_file(rig.path("state/lake/store.sqlite-wal"));
+                _ = std::fs::remove_file(rig.path("state/lake/store.sqlite"));
                 "kill -9, and the cache deleted"
             }
             4 | 5 => {
                 audit.state(rig);
-                _ = std::fs::remove_file(rig.path("state/lake/cache.sqlite"));
+                _ = std::fs::remove_file(rig.path("state/lake/store.sqlite"));
                 "the cache deleted while in use"
             }
             6 | 7 => {

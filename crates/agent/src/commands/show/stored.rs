@@ -1,0 +1,164 @@
+//! Finds the store that answers a question, and brings it up to date unless an agent is doing so.
+//!
+//! | situation | store |
+//! | --- | --- |
+//! | an agent runs this config | its store, read as it is |
+//! | no agent runs | the config's store, after a collection |
+//! | no config, or the agent's store is not for us | one in the user's cache folder, after a collection |
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use athena_agent_engine::{Counters, Cycle, Mode, Runner};
+use athena_agent_model::{HISTORY_KEPT, Time};
+use athena_agent_store::{Checkpoint, ConnectionFolder, Error, Settings, StateLock, Store};
+use chrono::Utc;
+
+use super::spinner;
+use crate::config::{self, Loaded, Span};
+use crate::connection::{Connection, ConnectionBuilder};
+use crate::process::Process;
+
+pub struct StoreOpener<'a> {
+    pub loaded: &'a Loaded,
+    pub process: &'a Process,
+    pub id: &'a str,
+    pub config: &'a config::Connection,
+    pub is_configured: bool,
+    /// Gets what could not be read.
+    pub counters: &'a Counters,
+}
+
+/// A store that is ready for questions.
+pub struct OpenStore {
+    pub store: Arc<Store>,
+    /// The start of the period that was asked for.
+    pub since: Time,
+    _lock: Option<StateLock>,
+}
+
+impl StoreOpener<'_> {
+    /// `cycles` are those whose results the question needs, and `since` is how much history it asks for.
+    pub async fn open(&self, cycles: &[Cycle], since: Option<Span>) -> Result<OpenStore> {
+        let mut config = self.config.clone();
+        let period = since.unwrap_or(config.query_logs.lookback);
+        if since.is_some_and(|since| since.delta() > HISTORY_KEPT) {
+            tracing::warn!(
+                "`--since` reaches past the 45 days that Athena keeps history for: older queries are shown only if they were stored in time"
+            );
+        }
+        config.query_logs.lookback = period;
+        let builder = Connection::builder(self.loaded, self.process, self.id, &config)?;
+        let (connection, lock) = match self.find(builder).await? {
+            Found::Writable(connection, lock) => (*connection, lock),
+            Found::Agents(store) => {
+                return Ok(OpenStore {
+                    store,
+                    since: Utc::now() - period.delta(),
+                    _lock: None,
+                });
+            }
+        };
+        let store = connection.engine.store().await?;
+        let since = connection.scraper.now() - period.delta();
+        self.collect(&connection, cycles).await?;
+        let store = if store.is_intact() {
+            store
+        } else {
+            connection.engine.store().await?
+        };
+        Ok(OpenStore {
+            store,
+            since,
+            _lock: lock,
+        })
+    }
+
+    /// The store of the agent that has this config, if it has one and applies the same policy.
+    pub async fn agents_store(&self) -> Option<Arc<Store>> {
+        let folder = ConnectionFolder::new(&self.loaded.state_dir().ok()?, self.id);
+        let open_files = self.process.limits.open_files.clone();
+        let policy = self.loaded.engine_settings(self.id, self.config).policy;
+        let region = format!(".{}", self.config.athena.region.to_lowercase());
+        let open = move || {
+            let store = Store::open_read_only(&folder, &open_files).ok()??;
+            let settings: Settings = store.blocking_read(|store| store.note()).ok()?;
+            (settings.policy? == policy && settings.instance?.ends_with(&region)).then_some(store)
+        };
+        self.is_configured.then_some(())?;
+        tokio::task::spawn_blocking(open).await.ok()?
+    }
+
+    async fn find(&self, mut builder: ConnectionBuilder<'_>) -> Result<Found> {
+        if self.is_configured {
+            let state_dir = self.loaded.state_dir()?;
+            if self.is_ours(&state_dir)
+                && let Ok(lock) = lock(&state_dir).await
+            {
+                let checkpoint = builder.saved_checkpoint().await?;
+                let connection = builder.with_store_in(&state_dir, &checkpoint).await;
+                return Ok(Found::Writable(Box::new(connection), Some(lock)));
+            }
+            if let Some(store) = self.agents_store().await {
+                return Ok(Found::Agents(store));
+            }
+        }
+        // Nothing of this store is sent, so Athena's own DDL would be a query for each table in vain.
+        builder.scraper_settings.show_create_table = false;
+        builder.scraper_settings.show_create_view = false;
+        let instance = builder.scraper().await.instance().await?;
+        if let Some(cache_dir) = cache_dir(&instance)
+            && let Ok(lock) = lock(&cache_dir).await
+        {
+            let connection = builder
+                .with_store_in(&cache_dir, &Checkpoint::default())
+                .await;
+            return Ok(Found::Writable(Box::new(connection), Some(lock)));
+        }
+        Ok(Found::Writable(
+            Box::new(builder.without_state().await?),
+            None,
+        ))
+    }
+
+    /// Files that another user made there, as under `sudo`, would lock the agent out of its own state.
+    fn is_ours(&self, state_dir: &Path) -> bool {
+        let owner = |path: &Path| path.metadata().ok().map(|found| found.uid());
+        let own_folder = self.process.temporary_folder(Some(state_dir)).ok();
+        !state_dir.exists() || owner(state_dir) == own_folder.as_deref().and_then(owner)
+    }
+
+    async fn collect(&self, connection: &Connection, cycles: &[Cycle]) -> Result<()> {
+        let _spinner = spinner("reading AWS");
+        let runner = Runner::start(connection.engine.clone(), Mode::Once, cycles, Arc::new(()));
+        let reports = runner.run(cycles).await;
+        runner.stop().await;
+        for (_, report) in reports {
+            self.counters.add(report.counts);
+            report.error.map_or(Ok(()), |error| Err(anyhow!(error)))?;
+        }
+        Ok(())
+    }
+}
+
+enum Found {
+    /// No agent writes it, so the command does.
+    Writable(Box<Connection>, Option<StateLock>),
+    Agents(Arc<Store>),
+}
+
+fn cache_dir(instance: &str) -> Option<PathBuf> {
+    Some(
+        dirs::cache_dir()?
+            .join("athena-agent")
+            .join(ConnectionFolder::name(instance)),
+    )
+}
+
+async fn lock(folder: &Path) -> Result<StateLock, Error> {
+    let folder = folder.to_owned();
+    let locked = tokio::task::spawn_blocking(move || StateLock::for_command(&folder)).await;
+    locked.unwrap_or(Err(Error::Internal))
+}

@@ -1,0 +1,197 @@
+//! Lets the engine read AWS through the scraper.
+
+mod catalogs;
+mod notes;
+mod tables;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use athena_agent_engine::source::{
+    Discovery, Executions, IdPage, Measured, QueryStarts, TablePage,
+};
+use athena_agent_engine::{Source, SourceError, SourceErrorKind};
+use athena_agent_model::{DatabaseName, TableName, Time};
+use athena_agent_scraper::{self as scraper, ErrorKind, History, Scraper, Settings};
+use athena_agent_store::{
+    ConnectionFolder, Measurement, SqliteReaderState, Store, UnmeasuredTable,
+};
+use futures::TryFutureExt;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use tokio::sync::OnceCell;
+
+use crate::process::Process;
+use catalogs::Catalogs;
+
+pub struct AwsSource {
+    scraper: Scraper,
+    catalogs: Catalogs,
+    history: OnceCell<History>,
+    reader_state: Arc<SqliteReaderState>,
+}
+
+impl AwsSource {
+    /// What the scraper learns of tables' files is kept in `folder`.
+    pub async fn new(settings: Settings, process: &Process, folder: &ConnectionFolder) -> Self {
+        let open_files = &process.limits.open_files;
+        let reader_state = Arc::new(SqliteReaderState::new(
+            folder,
+            notes::LAYOUT.into(),
+            open_files,
+        ));
+        let scraper =
+            Scraper::with_state(settings, process.shared.clone(), reader_state.clone()).await;
+        Self {
+            catalogs: Catalogs::new(scraper.clone()),
+            scraper,
+            history: OnceCell::new(),
+            reader_state,
+        }
+    }
+
+    pub fn scraper(&self) -> &Scraper {
+        &self.scraper
+    }
+
+    async fn history(&self) -> Result<&History, SourceError> {
+        let history = self.history.get_or_try_init(|| self.scraper.history());
+        history.await.map_err(source_error)
+    }
+}
+
+#[async_trait]
+impl Source for AwsSource {
+    fn now(&self) -> Time {
+        self.scraper.now()
+    }
+
+    async fn instance(&self) -> Result<String, SourceError> {
+        self.scraper.instance().await.map_err(source_error)
+    }
+
+    async fn databases(&self) -> Result<Discovery, SourceError> {
+        self.catalogs.discover().await
+    }
+
+    async fn find_database(&self, name: &DatabaseName) -> Result<(), SourceError> {
+        let catalog = self.catalogs.catalog(name.catalog()).await?;
+        let found = self.scraper.find_database(&catalog, name.database()).await;
+        found.map(drop).map_err(source_error)
+    }
+
+    fn tables<'a>(
+        &'a self,
+        name: &'a DatabaseName,
+    ) -> BoxStream<'a, Result<TablePage, SourceError>> {
+        let pages = async_stream::try_stream! {
+            let database = self.catalogs.database(name).await?;
+            for await page in self.scraper.table_pages(&database) {
+                yield tables::page(&self.scraper, page.map_err(source_error)?);
+            }
+        };
+        pages.boxed()
+    }
+
+    async fn find_table(&self, name: &TableName) -> Result<TablePage, SourceError> {
+        let database = self.catalogs.database(name.parent()).await?;
+        let found = self.scraper.find_table(&database, name.table()).await;
+        Ok(tables::page(&self.scraper, found.map_err(source_error)?))
+    }
+
+    fn measure(
+        &self,
+        tables: Vec<UnmeasuredTable>,
+    ) -> BoxStream<'_, (TableName, Result<Measured, SourceError>)> {
+        let job = |table: UnmeasuredTable| {
+            let facts = notes::decode(&table.facts).filter(scraper::Facts::is_measurable)?;
+            Some((
+                table.name,
+                facts,
+                table.memo.as_deref().and_then(notes::decode),
+            ))
+        };
+        self.scraper
+            .measure_all(tables.into_iter().filter_map(job).collect())
+            .map(|(name, result)| (name, result.map(measured).map_err(source_error)))
+            .boxed()
+    }
+
+    async fn workgroups(&self) -> Result<Vec<String>, SourceError> {
+        self.history()
+            .await?
+            .workgroups()
+            .map_err(source_error)
+            .await
+    }
+
+    async fn query_ids(
+        &self,
+        workgroup: &str,
+        token: Option<String>,
+    ) -> Result<IdPage, SourceError> {
+        let mut pages = self.history().await?.ids(workgroup, token);
+        let page = pages.try_next().await.map_err(source_error)?;
+        Ok(page.map_or_else(IdPage::default, |page| IdPage {
+            ids: page.ids,
+            next: page.next,
+        }))
+    }
+
+    async fn executions(&self, workgroup: &str, ids: &[String]) -> Result<Executions, SourceError> {
+        let batch = self.history().await?.executions(workgroup, ids).await;
+        let mut batch = batch.map_err(source_error)?;
+        let with_code = |id: String| {
+            let code = batch.error_codes.remove(&id).unwrap_or_default();
+            (id, code)
+        };
+        Ok(Executions {
+            unanswered: batch.unanswered.into_iter().map(with_code).collect(),
+            found: batch.found,
+        })
+    }
+
+    async fn query_starts(
+        &self,
+        _: Range<Time>,
+        _: Option<String>,
+    ) -> Result<QueryStarts, SourceError> {
+        Ok(QueryStarts::default())
+    }
+
+    fn tidy(&self, store: &Store) -> Result<(), athena_agent_store::Error> {
+        let is_stored =
+            |name: &TableName| store.blocking_read(|store| Ok(store.is_view(name)?.is_some()));
+        self.reader_state.retain(is_stored)?;
+        self.reader_state.close();
+        Ok(())
+    }
+}
+
+fn measured(found: scraper::Measurement) -> Measured {
+    Measured {
+        measurement: Measurement {
+            metrics: found.metrics,
+            absences: found.absences,
+            detail: found.detail,
+            health: found.health,
+        },
+        memo: found.memo.as_ref().and_then(notes::encode),
+        problem: found.problem.map(source_error),
+    }
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "it is passed to `map_err`")]
+fn source_error(error: scraper::Error) -> SourceError {
+    let kind = match error.kind() {
+        ErrorKind::Denied => SourceErrorKind::Denied,
+        ErrorKind::NotFound => SourceErrorKind::NotFound,
+        kind if kind.is_transient() => SourceErrorKind::Transient,
+        _ => SourceErrorKind::Invalid,
+    };
+    SourceError {
+        kind,
+        object: error.object().to_owned(),
+        message: error.to_string(),
+    }
+}

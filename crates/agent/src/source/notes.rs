@@ -1,0 +1,17 @@
+//! Turns the scraper's notes on a table into the bytes that the store keeps.
+//!
+//! They only save calls, so those of another layout are passed over rather than migrated.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Raise it when `Facts`, `Memo` or what the readers keep in their state changes its shape.
+pub const LAYOUT: u8 = 1;
+
+pub fn encode(notes: &impl Serialize) -> Option<Vec<u8>> {
+    postcard::to_extend(notes, vec![LAYOUT]).ok()
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::from_bytes(bytes.strip_prefix(&[LAYOUT])?).ok()
+}

@@ -1,0 +1,71 @@
+//! Hands the scraper's listed tables to the engine.
+
+use async_trait::async_trait;
+use athena_agent_engine::SourceError;
+use athena_agent_engine::source::{Described, Entry, TablePage, ViewSql};
+use athena_agent_model::{ObjectKind, TableName};
+use athena_agent_scraper::{self as scraper, Scraper};
+use athena_agent_store::{ListingNotes, TableShape};
+
+use super::{notes, source_error};
+
+struct ListedEntry {
+    scraper: Scraper,
+    entry: scraper::Entry,
+}
+
+pub fn page(scraper: &Scraper, page: scraper::TablePage) -> TablePage {
+    let listed = |entry| -> Box<dyn Entry> {
+        Box::new(ListedEntry {
+            scraper: scraper.clone(),
+            entry,
+        })
+    };
+    TablePage {
+        entries: page.entries.into_iter().map(listed).collect(),
+        links: page.links,
+    }
+}
+
+#[async_trait]
+impl Entry for ListedEntry {
+    fn name(&self) -> &TableName {
+        self.entry.name()
+    }
+
+    async fn describe(self: Box<Self>, facts: Option<Vec<u8>>) -> Described {
+        let previous = facts.as_deref().and_then(notes::decode);
+        let found = self.scraper.describe(self.entry, previous).await;
+        let facts = Some(&found.facts).filter(|facts| !facts.is_empty());
+        Described {
+            notes: ListingNotes {
+                version: found.version,
+                is_degraded: found.is_degraded,
+                facts: facts.and_then(notes::encode),
+            },
+            table: found.table,
+            view: found.view.map(|view| ViewSql {
+                sql: view.sql,
+                default_database: view.default_database,
+                engine: view.engine,
+            }),
+            updated_at: found.updated_at,
+            columns_since: found.columns_since,
+            problems: found.problems.into_iter().map(source_error).collect(),
+        }
+    }
+
+    async fn shape(self: Box<Self>, facts: Option<Vec<u8>>) -> Result<TableShape, SourceError> {
+        let previous = facts.as_deref().and_then(notes::decode);
+        let found = self.scraper.describe_briefly(self.entry, previous).await;
+        let mut problems = found.problems.into_iter().map(source_error);
+        if let Some(error) = problems.find(SourceError::is_transient) {
+            return Err(error);
+        }
+        Ok(TableShape {
+            is_view: found.table.object.kind != ObjectKind::Table,
+            columns: found.table.columns.into(),
+            columns_since: found.columns_since.unwrap_or_else(|| self.scraper.now()),
+        })
+    }
+}
