@@ -84,7 +84,7 @@ pub struct Discovery {
 /// Some of a database's tables.
 #[derive(Default)]
 pub struct TablePage {
-    /// Those that the scope's rules admit.
+    /// Those that the scope's rules admit, less the links to a table that they exclude.
     pub entries: Vec<Box<dyn Entry>>,
     /// Those that stand for another table of this account, with that table. They may have no entry.
     pub links: Vec<(TableName, TableName)>,

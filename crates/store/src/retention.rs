@@ -10,32 +10,46 @@ pub(crate) fn day_of(time: Time) -> i64 {
     time.timestamp().div_euclid(86_400)
 }
 
+/// The last revisions that every destination has had.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Delivered {
+    /// Among queries.
+    pub queries: Revision,
+    /// Among changes.
+    pub changes: Revision,
+}
+
 impl Transaction<'_> {
     /// Deletes the queries, numbers and changes from before `cutoff`, and the writes from before
-    /// `writes_cutoff`, which must be no later. Queries after the revision `delivered` last as long as
+    /// `writes_cutoff`, which must be no later. What has not been `delivered` lasts as long as
     /// writes do. SQLite uses the freed pages again, so the file stops growing.
     pub fn prune(
         &mut self,
         cutoff: Time,
         writes_cutoff: Time,
-        delivered: Revision,
+        delivered: Delivered,
     ) -> Result<(), Error> {
         let sql =
             "DELETE FROM queries WHERE finished_at < ?1 AND (revision <= ?3 OR finished_at < ?2)";
-        let deleted_queries =
-            self.execute(sql, (Millis(cutoff), Millis(writes_cutoff), delivered))?;
+        let deleted_queries = self.execute(
+            sql,
+            (Millis(cutoff), Millis(writes_cutoff), delivered.queries),
+        )?;
         let oldest = self
             .value::<Option<Millis>>("SELECT min(finished_at) FROM queries", [])?
             .flatten();
         let first_day = oldest.map_or(i64::MAX, |oldest| day_of(oldest.0));
-        for sql in [
-            "DELETE FROM changes WHERE at < ?1",
-            "DELETE FROM past_metrics WHERE at < ?1 AND at < (SELECT changed_at FROM measurements m WHERE m.table_id = past_metrics.table_id)",
-        ] {
-            self.execute(sql, [Millis(cutoff)])?;
-        }
+        let sql = "DELETE FROM changes WHERE at < ?1 AND (revision <= ?3 OR at < ?2)";
+        self.execute(
+            sql,
+            (Millis(cutoff), Millis(writes_cutoff), delivered.changes),
+        )?;
+        let sql = "DELETE FROM past_metrics WHERE at < ?1
+                   AND at IS NOT (SELECT changed_at FROM measurements m WHERE m.table_id = past_metrics.table_id)";
+        self.execute(sql, [Millis(cutoff)])?;
         for sql in [
             "DELETE FROM history_progress WHERE at < ?1",
+            "DELETE FROM unconfirmed_drops WHERE at < ?1",
             "DELETE FROM writes WHERE at < ?1",
             "DELETE FROM write_sources WHERE at < ?1",
             "DELETE FROM past_columns WHERE until < ?1",

@@ -4,8 +4,8 @@
 CREATE TABLE clock (revision INTEGER NOT NULL);
 INSERT INTO clock VALUES (0);
 
--- One row for each time that the store was opened for writing, in that order.
-CREATE TABLE epochs (id TEXT NOT NULL UNIQUE, revision_before INTEGER NOT NULL);
+-- One row for each time that the store was opened for writing. `last_revision` is set at the next.
+CREATE TABLE epochs (id TEXT NOT NULL UNIQUE, last_revision INTEGER);
 
 -- Small JSON documents. See notes.rs.
 CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
@@ -45,6 +45,9 @@ CREATE TABLE tables (
 CREATE INDEX tables_by_revision ON tables (revision);
 CREATE INDEX tables_by_bare_name ON tables (bare_name);
 CREATE INDEX missing_tables ON tables (name) WHERE missing_since IS NOT NULL;
+
+-- Tables that left without Glue confirming it, so that their return is no change. Here a name is its digest.
+CREATE TABLE unconfirmed_drops (name INTEGER PRIMARY KEY, at INTEGER NOT NULL);
 
 -- What Glue said of a table when it was asked by name, since its database was last listed.
 -- `is_found` is NULL where Glue would not tell.

@@ -11,8 +11,6 @@ use crate::{ConnectionFolder, Error, OpenFiles, Spool, Transaction};
 
 /// The statements that bring a store from each version to the next. The first makes it.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
-/// A destination whose position is from an older epoch than these gets the current state again.
-const MAX_EPOCHS: u32 = 1000;
 
 /// The place of a write in the order of all writes to one store. The first is 1.
 pub type Revision = i64;
@@ -77,17 +75,7 @@ impl Store {
         let epoch = uuid::Uuid::new_v4().to_string();
         file.transact(|sqlite| {
             migrate(sqlite, file.path())?;
-            let mut transaction = Transaction::new(sqlite);
-            let revision = transaction.revision()?;
-            transaction.execute(
-                "INSERT INTO epochs (id, revision_before) VALUES (?1, ?2)",
-                (&epoch, revision),
-            )?;
-            transaction.execute(
-                "DELETE FROM epochs WHERE rowid <= last_insert_rowid() - ?1",
-                [MAX_EPOCHS],
-            )?;
-            Ok(())
+            Transaction::new(sqlite).begin_epoch(&epoch)
         })?;
         Ok(Self {
             file,
@@ -213,6 +201,8 @@ fn set_aside(path: &Path, cause: &str) -> Result<(), Error> {
     }
     let kept = path.with_extension("old.sqlite");
     for (from, to) in with_journals(path).iter().zip(with_journals(&kept)) {
+        // A journal of a store that was set aside earlier must not be applied to this one.
+        ignore_missing(std::fs::remove_file(&to)).map_err(Error::io(&to))?;
         ignore_missing(std::fs::rename(from, to)).map_err(Error::io(from))?;
     }
     tracing::warn!(

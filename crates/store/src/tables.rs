@@ -314,6 +314,18 @@ impl Transaction<'_> {
         })
     }
 
+    /// Notes that a table left the store although Glue did not confirm its drop.
+    pub fn add_unconfirmed_drop(&mut self, name: &TableName, now: Time) -> Result<(), Error> {
+        let sql = "REPLACE INTO unconfirmed_drops VALUES (?1, ?2)";
+        self.execute(sql, (digest(name), Millis(now))).map(drop)
+    }
+
+    /// Removes that note, and tells whether there was one.
+    pub fn take_unconfirmed_drop(&mut self, name: &TableName) -> Result<bool, Error> {
+        let sql = "DELETE FROM unconfirmed_drops WHERE name = ?1";
+        Ok(self.execute(sql, [digest(name)])? > 0)
+    }
+
     /// Removes a table with its numbers.
     pub fn remove_table(&mut self, name: &TableName) -> Result<(), Error> {
         let removed = self.value::<TableId>(

@@ -45,20 +45,6 @@ impl<'a> Transaction<'a> {
         Ok(next)
     }
 
-    /// Whether `revision`, read during `epoch`, is part of this store's past.
-    ///
-    /// It is not if the store is a new one, or was restored from a backup, or lost its last writes in
-    /// a power failure. The same number would then stand for other records.
-    pub fn has_revision(&self, epoch: &str, revision: Revision) -> Result<bool, Error> {
-        let sql = "SELECT (SELECT revision_before FROM epochs later WHERE later.rowid > epochs.rowid ORDER BY rowid)
-                   FROM epochs WHERE id = ?1";
-        Ok(match self.value::<Option<Revision>>(sql, [epoch])? {
-            None => false,
-            Some(Some(last_of_epoch)) => revision <= last_of_epoch,
-            Some(None) => revision <= self.revision()?,
-        })
-    }
-
     /// Saves the last revision.
     pub(crate) fn finish(&mut self) -> Result<(), Error> {
         if let Some(revision) = self.last_revision {

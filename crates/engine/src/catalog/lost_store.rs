@@ -9,6 +9,7 @@ use std::sync::Arc;
 use athena_agent_model::DatabaseName;
 use athena_agent_store::checkpoint::KnownDatabase;
 use athena_agent_store::{CatalogStatus, UnknownPart};
+use chrono::TimeDelta;
 
 use super::drops::{DATABASE_GRACE, DatabaseOutcome, TABLE_GRACE, Verdict, confirm};
 use super::pages::Listing;
@@ -22,7 +23,10 @@ pub(super) async fn unknown_databases(
     remembered: Vec<KnownDatabase>,
 ) -> Result<Vec<UnknownPart>, Error> {
     let collection = &listing.collection;
-    let now = collection.began;
+    let mut remembered: BTreeMap<_, _> = remembered
+        .into_iter()
+        .map(|known| (known.name.clone(), known))
+        .collect();
     let names: Vec<_> = outcomes.keys().cloned().collect();
     let first_tables: Vec<_> = collection
         .store
@@ -33,71 +37,57 @@ pub(super) async fn unknown_databases(
                 .collect()
         })
         .await?;
-    let mut remembered: BTreeMap<_, _> = remembered
-        .into_iter()
-        .map(|known| (known.name.clone(), known))
-        .collect();
     let mut unknown = Vec::new();
     let mut databases = Vec::new();
-    let mut has_seen_a_drop = false;
+    // Of the databases that are found to be empty now, whether Glue confirms that of all.
+    let mut are_drops_confirmed = None;
     for ((name, outcome), first_table) in outcomes.iter().zip(first_tables) {
         let was_stored = listing
             .databases
             .get(name)
             .is_some_and(|state| state.listed_at.is_some());
+        let is_unreadable = matches!(outcome, DatabaseOutcome::Unreadable(_));
+        let mut out_of_sight = None;
         // Where the store had the database, it has kept or dropped each table by itself.
-        let mut known = remembered
-            .remove(name)
-            .filter(|known| !was_stored || known.missing_since.is_some());
-        let grace = match (outcome, &known) {
-            (DatabaseOutcome::Unreadable(error), Some(_)) if error.is_transient() => {
-                Some(chrono::TimeDelta::MAX)
+        if let Some(mut known) = remembered.remove(name)
+            && (!was_stored || known.missing_since.is_some())
+        {
+            let is_empty = first_table.is_none();
+            let missing_for =
+                collection.began - *known.missing_since.get_or_insert(collection.began);
+            match grace_period(listing, &known, outcome, is_empty).await? {
+                Some(grace) if missing_for <= grace => out_of_sight = Some(known),
+                Some(_) => are_drops_confirmed = Some(false),
+                None if is_empty => _ = are_drops_confirmed.get_or_insert(true),
+                None => {}
             }
-            (DatabaseOutcome::Unreadable(_), Some(_)) => Some(DATABASE_GRACE),
-            (DatabaseOutcome::Listed { .. }, Some(known))
-                if is_hidden(listing, known, first_table.is_none()).await? =>
-            {
-                Some(if first_table.is_none() {
-                    DATABASE_GRACE
-                } else {
-                    TABLE_GRACE
-                })
-            }
-            _ => None,
-        };
-        has_seen_a_drop |= known.is_some() && grace.is_none() && first_table.is_none();
-        known.take_if(|known| {
-            grace.is_none_or(|grace| now - *known.missing_since.get_or_insert(now) > grace)
-        });
-
-        let is_unlisted = matches!(outcome, DatabaseOutcome::Unreadable(_)) && !was_stored;
-        if known.is_some() || is_unlisted {
+        }
+        if out_of_sight.is_some() || is_unreadable && !was_stored {
             unknown.push(UnknownPart {
                 name: format!("database {name}"),
                 is_transient: outcome.is_transient_failure(),
-                had_tables: known.is_some(),
+                had_tables: out_of_sight.is_some(),
             });
         }
-        if known.is_some() && !matches!(outcome, DatabaseOutcome::Unreadable(_)) {
+        if out_of_sight.is_some() && !is_unreadable {
             collection.counters.add_problem(&format!(
                 "database {name}: Glue no longer lists tables that it had, and does not confirm that they were dropped: \
                  grant DESCRIBE on them, or exclude them in `athena.scope`"
             ));
         }
-        databases.extend(known.or_else(|| {
-            Some(KnownDatabase {
-                name: name.clone(),
-                table: Some(first_table?.table().to_owned()),
-                missing_since: None,
-            })
-        }));
+        let in_sight = first_table.map(|table| KnownDatabase {
+            name: name.clone(),
+            table: Some(table.table().to_owned()),
+            missing_since: None,
+        });
+        databases.extend(out_of_sight.or(in_sight));
     }
-    if has_seen_a_drop && collection.policy().scope.is_everything() {
+    if let Some(are_confirmed) = are_drops_confirmed {
+        // With a scope, a typo in it may be why nothing else is left.
+        let is_explained = are_confirmed && collection.policy().scope.is_everything();
+        let note = move |status: &mut CatalogStatus| status.was_last_drop_confirmed = is_explained;
         collection
-            .write(|_, store| {
-                store
-                    .update_note(|status: &mut CatalogStatus| status.was_last_drop_confirmed = true)
-            })
+            .write(move |_, store| store.update_note(note))
             .await?;
     }
     let checkpoints = &collection.connection.checkpoints;
@@ -110,6 +100,28 @@ pub(super) async fn unknown_databases(
             .await?;
     }
     Ok(unknown)
+}
+
+/// How long the object list waits for a database's tables. `None` if none is out of sight.
+async fn grace_period(
+    listing: &Arc<Listing>,
+    known: &KnownDatabase,
+    outcome: &DatabaseOutcome,
+    is_empty: bool,
+) -> Result<Option<TimeDelta>, Error> {
+    Ok(match outcome {
+        DatabaseOutcome::Gone => None,
+        DatabaseOutcome::Unreadable(error) if error.is_transient() => Some(TimeDelta::MAX),
+        DatabaseOutcome::Unreadable(_) => Some(DATABASE_GRACE),
+        DatabaseOutcome::Listed { .. } => {
+            let grace = if is_empty {
+                DATABASE_GRACE
+            } else {
+                TABLE_GRACE
+            };
+            is_hidden(listing, known, is_empty).await?.then_some(grace)
+        }
+    })
 }
 
 /// Whether the table that the checkpoint names is out of sight without having been dropped.

@@ -110,32 +110,30 @@ impl PendingTable {
             .filter(|at| *at <= now && Some(*at) >= last_listed)
             .unwrap_or(now);
         let recorder = ChangeRecorder::new(&table.name, changed_at);
-        match &self.stored {
-            Some(stored) => {
-                if let Some(old) = store.table(&table.name)? {
-                    let is_comparable =
-                        !stored.notes.is_degraded && !self.arrival.notes.is_degraded;
-                    for difference in differences(&old, table, self.view.as_ref())
-                        .into_iter()
-                        .filter(|_| is_comparable)
-                    {
+        match self.stored.as_ref().zip(store.table(&table.name)?) {
+            Some((stored, old)) => {
+                if !stored.notes.is_degraded && !self.arrival.notes.is_degraded {
+                    for difference in differences(&old, table, self.view.as_ref()) {
                         recorder.record(store, difference)?;
                     }
-                    if old.view.is_some() && self.view.is_none() {
-                        withdraw_view_edges(store, &table.name, now)?;
-                    }
+                }
+                if old.view.is_some() && self.view.is_none() {
+                    withdraw_view_edges(store, &table.name, now)?;
+                }
+                // Edges keep a dropped column until a listing has recorded what the drop affects.
+                if old.table.columns != table.columns {
+                    store.mark_writes_stale(&table.name)?;
                 }
             }
-            // A database that is readable for the first time has no new tables, only unseen ones.
-            None if listing.is_first || database.is_some() && last_listed.is_none() => {}
-            None => recorder.record(
-                store,
-                Difference::new(
-                    ChangeKind::TableCreated,
-                    None,
-                    Some(kind_label(table).to_owned()),
-                ),
-            )?,
+            None => {
+                let was_unreadable = database.is_some() && last_listed.is_none();
+                let was_hidden = store.take_unconfirmed_drop(&table.name)?;
+                if !listing.is_first && !was_unreadable && !was_hidden {
+                    let kind = Some(kind_label(table).to_owned());
+                    recorder
+                        .record(store, Difference::new(ChangeKind::TableCreated, None, kind))?;
+                }
+            }
         }
 
         let mut columns_since = self
@@ -182,6 +180,8 @@ pub(super) fn remove_table(
             None,
         );
         ChangeRecorder::new(name, now).record(store, dropped)?;
+    } else {
+        store.add_unconfirmed_drop(name, now)?;
     }
     note_new_shape(store, name, None)?;
     store.remove_lookup(name)?;

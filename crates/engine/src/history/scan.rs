@@ -1,6 +1,6 @@
 //! Reads one workgroup's history, a page at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use athena_agent_model::{Execution, HISTORY_KEPT, Time};
 use athena_agent_store::{HistoryProgress, HistoryWindow, digest};
@@ -61,12 +61,7 @@ impl<'a> Scan<'a> {
         if !self.has_begun() {
             let open: Vec<_> = self.window.open.keys().cloned().collect();
             for ids in open.chunks(OPEN_IDS_PER_STEP) {
-                let answer = self
-                    .pass
-                    .collection
-                    .source()
-                    .executions(&self.workgroup, ids)
-                    .await?;
+                let answer = self.executions(ids).await?;
                 self.store(answer, None).await?;
             }
         }
@@ -117,15 +112,7 @@ impl<'a> Scan<'a> {
         let is_new =
             |id: &&String| !submitted.contains_key(*id) && !self.window.open.contains_key(*id);
         let new: Vec<_> = page.ids.iter().filter(is_new).unique().cloned().collect();
-        let answer = match new.is_empty() {
-            true => Executions::default(),
-            false => {
-                collection
-                    .source()
-                    .executions(&self.workgroup, &new)
-                    .await?
-            }
-        };
+        let answer = self.executions(&new).await?;
         if answer.found.is_empty() && !new.is_empty() && self.unanswered >= MAX_UNANSWERED {
             let object = format!("workgroup {}", self.workgroup);
             return Err(Error::Source(SourceError {
@@ -153,6 +140,21 @@ impl<'a> Scan<'a> {
             self.window.first_page = needed_one_page.then_some(page_digest);
         }
         self.store(answer, complete).await
+    }
+
+    /// Asks Athena for these queries. An id that its answer does not mention counts as unanswered.
+    async fn executions(&self, ids: &[String]) -> Result<Executions, SourceError> {
+        if ids.is_empty() {
+            return Ok(Executions::default());
+        }
+        let source = self.pass.collection.source();
+        let mut answer = source.executions(&self.workgroup, ids).await?;
+        let found: HashSet<_> = answer.found.iter().map(|query| &query.id).collect();
+        for id in ids.iter().filter(|id| !found.contains(id)) {
+            let code = answer.unanswered.entry(id.clone());
+            code.or_insert_with(|| "no answer".to_owned());
+        }
+        Ok(answer)
     }
 
     /// Stores the queries that are ready, and keeps the ids of the others.

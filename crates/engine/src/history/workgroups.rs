@@ -79,9 +79,10 @@ pub(super) async fn windows(
         );
     }
     let wanted = collection.settings().history_start(now);
-    // A workgroup that was made during an outage has history from further back than the look-back.
-    let start_of_new = last_pass.map_or(wanted, |at| at.min(wanted));
     let starts_in = |checkpoint: &Checkpoint| {
+        // After an outage, a workgroup that was not known before it is read further back than the look-back.
+        let outage_start = last_pass.or_else(|| first_wanted(checkpoint));
+        let start_of_new = outage_start.map_or(wanted, |at| at.min(wanted));
         let mut starts = checkpoint.history_since.clone();
         starts.retain(|name, _| names.contains(name) || !has_all_names);
         for name in &names {
@@ -90,15 +91,9 @@ pub(super) async fn windows(
         }
         starts
     };
-    let (starts, is_saved) = checkpoints
-        .read(|checkpoint| {
-            (
-                starts_in(checkpoint),
-                starts_in(checkpoint) == checkpoint.history_since,
-            )
-        })
-        .await?;
-    if !is_saved {
+    let starts = checkpoints.read(starts_in).await?;
+    let has_changed = checkpoints.read(|checkpoint| checkpoint.history_since != starts);
+    if has_changed.await? {
         // It is saved before anything is read, so that an outage cannot slide the look-back forward.
         checkpoints
             .update(|checkpoint| checkpoint.history_since = starts_in(checkpoint))
@@ -158,6 +153,14 @@ async fn note_coverage(
     collection
         .write(move |_, store| store.update_note(update))
         .await
+}
+
+/// The earliest time from which some destination wants queries.
+fn first_wanted(checkpoint: &Checkpoint) -> Option<Time> {
+    let destinations = checkpoint.destinations.values();
+    destinations
+        .filter_map(|positions| positions.get(&Topic::Queries)?.since)
+        .min()
 }
 
 /// Completes each position that release 0.1 left in the middle of a scan.

@@ -106,14 +106,11 @@ pub(crate) fn put_edges(
     }
     let mut views = BTreeSet::new();
     let mut columns_of = |store: &Transaction<'_>, name: &TableName| {
-        let shape = latest_shape(store, name)?;
-        views.extend(
-            shape
-                .as_ref()
-                .is_some_and(|shape| shape.is_view)
-                .then(|| name.clone()),
-        );
-        Ok::<_, Error>(ColumnNames::of(shape))
+        let shapes = known_shapes(store, name)?;
+        if shapes.last().is_some_and(|latest| latest.is_view) {
+            views.insert(name.clone());
+        }
+        Ok::<_, Error>(ColumnNames::of(&shapes))
     };
     let downstream_columns = columns_of(store, &downstream)?;
     let mut kept = Vec::new();
@@ -140,25 +137,25 @@ pub(crate) fn put_edges(
     store.put_lineage(&record, oldest_at)
 }
 
-fn latest_shape(store: &Transaction<'_>, name: &TableName) -> Result<Option<TableShape>, Error> {
-    match store.looked_up_table(name)?.map(|known| known.answer) {
-        Some(Lookup::Found(shape)) => Ok(Some(shape)),
-        _ => store.listed_shape(name),
+/// A table's shape in the last listing, and then in a lookup since.
+///
+/// A column that the listing had counts until a listing loses it, as only a listing records a change,
+/// and it needs the column's edges to say what that affects.
+fn known_shapes(store: &Transaction<'_>, name: &TableName) -> Result<Vec<TableShape>, Error> {
+    let mut shapes = Vec::from_iter(store.listed_shape(name)?);
+    if let Some(Lookup::Found(shape)) = store.looked_up_table(name)?.map(|known| known.answer) {
+        shapes.push(shape);
     }
+    Ok(shapes)
 }
 
 /// A table's column names. It is empty where they are not known.
 struct ColumnNames(HashSet<String>);
 
 impl ColumnNames {
-    fn of(shape: Option<TableShape>) -> Self {
-        Self(
-            shape
-                .iter()
-                .flat_map(|shape| shape.columns.iter())
-                .map(|column| column.name.clone())
-                .collect(),
-        )
+    fn of(shapes: &[TableShape]) -> Self {
+        let columns = shapes.iter().flat_map(|shape| shape.columns.iter());
+        Self(columns.map(|column| column.name.clone()).collect())
     }
 
     fn may_have(&self, name: &str) -> bool {

@@ -59,6 +59,8 @@ impl Deliverer {
             };
             match request {
                 Some(request) => request.finish(()),
+                // A single run has one report, which follows its last delivery.
+                None if self.lane.mode == Mode::Once => {}
                 None if outcome.is_err() || was_failing => {
                     drop(self.lane.events.send(Event::Delivered))
                 }

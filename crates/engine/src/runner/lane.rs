@@ -7,7 +7,7 @@ use athena_agent_model::{TableName, Time};
 use athena_agent_store::Cycle;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
@@ -28,6 +28,8 @@ pub(super) struct Lane {
     pub outlets: Vec<Arc<Outlet>>,
     /// When the latest collection began.
     pub collected_at: Mutex<Option<Time>>,
+    /// Whether the latest collection failed. It is sent each time that one ends.
+    pub has_failed: watch::Sender<bool>,
     /// What the deliveries have done since the last report.
     pub delivered: Mutex<Counts>,
     pub events: mpsc::UnboundedSender<Event>,
@@ -88,6 +90,7 @@ impl Lane {
     /// Ends a collection. Whatever it stored is delivered, even if it failed.
     pub fn finish(&self, attempt: Attempt, mut report: Report) {
         self.observer.collecting(self.cycle, false);
+        self.has_failed.send_replace(report.error.is_some());
         report.counts += attempt.counters.counts();
         let deliveries = self
             .outlets
@@ -100,6 +103,30 @@ impl Lane {
             report,
             deliveries,
         });
+    }
+
+    /// Asks for another run after each collection that fails, with growing waits, until one works.
+    pub async fn retry_failed_collections(self: Arc<Self>) {
+        let mut has_failed = self.has_failed.subscribe();
+        has_failed.mark_changed();
+        let mut delays = retry_delays();
+        let mut retry_at = None;
+        loop {
+            tokio::select! {
+                Ok(()) = has_failed.changed() => {
+                    retry_at = None;
+                    if *has_failed.borrow() {
+                        retry_at = delays.next().map(|delay| Instant::now() + delay);
+                    } else {
+                        delays = retry_delays();
+                    }
+                }
+                () = sleep_until(retry_at) => {
+                    retry_at = None;
+                    self.trigger.request(None);
+                }
+            }
+        }
     }
 
     /// Runs `work` until the deadline, in a task of its own, so that even a panic costs only this run.

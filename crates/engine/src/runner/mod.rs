@@ -87,6 +87,7 @@ impl Runner {
                     .map(Arc::new)
                     .collect(),
                 collected_at: Mutex::new(None),
+                has_failed: watch::Sender::new(false),
                 delivered: Mutex::default(),
                 events,
             });
@@ -99,13 +100,10 @@ impl Runner {
                 };
                 workers.spawn(deliverer.run(is_automatic));
             }
-            workers.spawn(
-                Reporter {
-                    lane: lane.clone(),
-                    retries: is_automatic,
-                }
-                .run(inbox),
-            );
+            workers.spawn(Reporter { lane: lane.clone() }.run(inbox));
+            if is_automatic {
+                workers.spawn(lane.clone().retry_failed_collections());
+            }
             (cycle, lane)
         };
         let lanes = BTreeMap::from(Cycle::ALL.map(&mut start_lane));

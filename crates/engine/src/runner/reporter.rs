@@ -1,4 +1,4 @@
-//! The worker that sums a run up once every destination has had its turn, and retries failed collections.
+//! The worker that sums a run up once every destination has had its turn.
 //!
 //! It waits for the destinations so that the collector need not.
 
@@ -8,33 +8,20 @@ use athena_agent_store::CollectionTimes;
 use futures::future::join_all;
 use itertools::Itertools;
 use tokio::sync::mpsc;
-use tokio::time::Instant;
 
-use super::lane::{Event, Lane, retry_delays, sleep_until};
+use super::lane::{Event, Lane};
 use super::trigger::Ticket;
 use super::{Mode, Report};
 use crate::{Counts, Error, error_chain};
 
 pub(super) struct Reporter {
     pub lane: Arc<Lane>,
-    /// Whether a failed collection is tried again without being asked for.
-    pub retries: bool,
 }
 
 impl Reporter {
     pub async fn run(self, mut events: mpsc::UnboundedReceiver<Event>) {
-        let mut delays = retry_delays();
-        let mut retry_at = None;
         let mut last_collection = None;
-        loop {
-            let event = tokio::select! {
-                Some(event) = events.recv() => event,
-                () = sleep_until(retry_at) => {
-                    retry_at = None;
-                    self.lane.trigger.request(None);
-                    continue;
-                }
-            };
+        while let Some(event) = events.recv().await {
             let Event::Collected {
                 request,
                 started,
@@ -47,13 +34,6 @@ impl Reporter {
                 }
                 continue;
             };
-            retry_at = None;
-            match report.error {
-                Some(_) if self.retries => {
-                    retry_at = delays.next().map(|delay| Instant::now() + delay)
-                }
-                _ => delays = retry_delays(),
-            }
             last_collection = Some(report.clone());
             join_all(deliveries.into_iter().map(Ticket::outcome)).await;
             let duration = started.elapsed();

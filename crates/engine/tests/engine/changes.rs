@@ -1,0 +1,178 @@
+//! Each kind of change, with what it affects, and what is no change.
+
+use std::sync::Arc;
+
+use athena_agent_engine::SourceErrorKind::{Denied, Transient};
+use itertools::Itertools;
+
+use crate::fakes::*;
+
+/// `raw.orders` feeds the table `mart.sales` by a write, and that feeds the view `mart.report`.
+async fn pipeline() -> (Agent, World, Arc<FakeDestination>) {
+    let (agent, world, destination) = Agent::with_world();
+    world.create("raw.orders", &["id", "total integer", "note"]);
+    world.create("mart.sales", &["id", "amount"]);
+    world.create_view(
+        "mart.report",
+        &["revenue"],
+        "SELECT amount AS revenue FROM sales",
+    );
+    world.query("INSERT INTO mart.sales SELECT id, total FROM raw.orders");
+    agent.run().await;
+    assert_eq!(
+        take_changes(&destination),
+        [""; 0],
+        "a first pass is no change"
+    );
+    (agent, world, destination)
+}
+
+fn take_changes(destination: &FakeDestination) -> Vec<String> {
+    sorted(destination.take().changes.iter().map(|change| {
+        let affects = change.affects.iter().join("; ");
+        format!(
+            "{} {} {} [{affects}]",
+            change.table,
+            change.kind.label(),
+            change.detail()
+        )
+    }))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_changed_column_affects_the_columns_that_it_fed() {
+    let (agent, world, destination) = pipeline().await;
+    world.create("raw.orders", &["total bigint", "tax integer"]);
+    let changed_at = world.now();
+    agent.run().await;
+    assert!(
+        destination
+            .received()
+            .changes
+            .iter()
+            .all(|change| change.at == changed_at)
+    );
+    assert_eq!(
+        take_changes(&destination),
+        [
+            "raw.orders column_added tax: integer []",
+            "raw.orders column_dropped id: varchar [mart.sales (id)]",
+            "raw.orders column_dropped note: varchar []",
+            "raw.orders column_retyped total: integer → bigint [mart.report (revenue); mart.sales (amount)]",
+        ]
+    );
+    agent.run().await;
+    assert_eq!(take_changes(&destination), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drop_that_history_shows_first_still_affects_what_was_fed_before() {
+    let (agent, world, destination) = pipeline().await;
+    world.create("raw.orders", &["id", "note"]);
+    world.query("ALTER TABLE raw.orders DROP COLUMN total");
+    agent.run_history().await;
+    agent.run().await;
+    assert_eq!(destination.edges(), ["raw.orders -> mart.sales: id>id"]);
+    assert_eq!(
+        take_changes(&destination),
+        ["raw.orders column_dropped total: integer [mart.report (revenue); mart.sales (amount)]"]
+    );
+
+    world.drop_table("raw.orders");
+    world.query("DROP TABLE raw.orders");
+    agent.run_history().await;
+    agent.run().await;
+    assert_eq!(
+        take_changes(&destination),
+        ["raw.orders table_dropped table [mart.report; mart.sales]"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_to_a_whole_table_affects_all_that_lies_downstream() {
+    let (agent, world, destination) = pipeline().await;
+    world.alter("raw.orders", |table| {
+        table.location = "s3://new/orders/".to_owned();
+        table.partitioned_by = Some("note".to_owned());
+    });
+    world.set_rows("mart.sales", 60);
+    world.set_rows("raw.orders", 101);
+    world.create("raw.refunds", &["id"]);
+    world.create_view(
+        "mart.report",
+        &["revenue"],
+        "SELECT id AS revenue FROM sales",
+    );
+    agent.run().await;
+    agent.run_catalog().await;
+    assert_eq!(
+        take_changes(&destination),
+        [
+            "mart.report view_changed CREATE VIEW mart.report AS SELECT amount AS revenue FROM sales → \
+             CREATE VIEW mart.report AS SELECT id AS revenue FROM sales []",
+            "mart.sales rows_fell 100 → 60 [mart.report]",
+            "raw.orders location_changed s3://lake/raw.orders → s3://new/orders [mart.report; mart.sales]",
+            "raw.orders partitioning_changed none → note [mart.report; mart.sales]",
+            "raw.refunds table_created table []",
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_view_whose_literal_changed_is_a_change_that_shows_neither_literal() {
+    let (agent, world, destination) = pipeline().await;
+    for key in ["old-key", "new-key"] {
+        destination.take();
+        world.create_view(
+            "mart.keyed",
+            &["id"],
+            &format!("SELECT id FROM sales WHERE id = '{key}'"),
+        );
+        agent.run_catalog().await;
+    }
+    assert!(!format!("{:?}", destination.received()).contains("-key"));
+    assert_eq!(
+        take_changes(&destination),
+        ["mart.keyed view_changed only its literals differ []"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_database_is_no_change_even_after_its_tables_have_expired() {
+    let ways_to_lose_it: [fn(&World); 4] = [
+        |world| world.fail(Call::Tables, "raw", Transient),
+        |world| world.fail(Call::Tables, "raw", Denied),
+        |world| world.hide("raw"),
+        |world| world.hide("raw.orders"),
+    ];
+    for (way, lose) in ways_to_lose_it.into_iter().enumerate() {
+        let (agent, world, destination) = pipeline().await;
+        lose(&world);
+        for _ in 0..3 {
+            agent.run_catalog().await;
+            world.pass(DAY * 8);
+        }
+        world.heal();
+        agent.run_catalog().await;
+        assert_eq!(destination.table_names(), world.table_names());
+        assert_eq!(take_changes(&destination), [""; 0], "way {way}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_scope_a_lost_store_and_a_short_lived_table_are_no_changes() {
+    let (mut agent, world, destination) = pipeline().await;
+    agent.exclude("raw.*");
+    agent.exclude("mart.sales");
+    agent.run().await;
+    agent.settings.policy.scope.exclude.clear();
+    agent.run().await;
+    agent.lose_store();
+    agent.run().await;
+    world.create("mart.sales__dbt_tmp", &["id"]);
+    agent.run().await;
+    world.drop_table("mart.sales__dbt_tmp");
+    agent.run().await;
+    assert_eq!(destination.table_names(), world.table_names());
+    assert_eq!(take_changes(&destination), [""; 0]);
+}

@@ -1,0 +1,242 @@
+//! Each destination gets everything, from its own position and at its own pace.
+
+use std::time::Duration;
+
+use athena_agent_engine::{Cycle, Mode};
+use athena_agent_store::{OpenFiles, Store};
+
+use crate::fakes::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_record_blocks_no_other_and_is_tried_at_once_after_a_start() {
+    let (agent, world, destination) = Agent::with_world();
+    world.create("shop.orders", &["id"]);
+    world.create("shop.users", &["id"]);
+    let ids = world.queries("primary", 3);
+    destination.refuse(&[&format!("query {}", ids[0]), "the numbers of shop.orders"]);
+    for _ in 0..2 {
+        assert_eq!(agent.run().await.rejected, 2);
+        assert_eq!(destination.query_ids(), ids[1..]);
+        assert_eq!(sorted(destination.row_counts().keys()), ["shop.users"]);
+        world.pass(DAY);
+    }
+    agent.run().await;
+
+    destination.refuse(&[]);
+    assert_eq!(agent.run().await.records, 2);
+    assert_eq!(destination.query_ids(), ids);
+    assert_eq!(sorted(destination.row_counts().keys()), world.table_names());
+    assert_eq!(agent.run().await.records, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_daemon_backs_off_from_a_refused_record_and_gives_it_up_after_7_days() {
+    let (agent, world, destination) = Agent::with_world();
+    let id = world.query("SELECT 1");
+    destination.refuse(&[&format!("query {id}")]);
+    let daemon = agent.start(Mode::Daemon);
+    let cycle = async || daemon.run(&[Cycle::QueryLogs]).await[0].1.counts;
+    for _ in 0..10 {
+        cycle().await;
+        world.pass(MINUTE * 5);
+    }
+    let tries = destination.take().refusals;
+    let minutes: Vec<_> = tries
+        .iter()
+        .map(|at| (*at - tries[0]).num_minutes())
+        .collect();
+    assert_eq!(minutes, [0, 5, 10, 20, 40]);
+
+    world.pass(DAY * 6);
+    assert_eq!(cycle().await.given_up, 0);
+    world.pass(DAY);
+    assert_eq!(cycle().await.given_up, 1);
+    world.pass(DAY);
+    assert_eq!(cycle().await.rejected, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_query_outlives_the_store() {
+    let (agent, world, destination) = Agent::with_world();
+    let ids = world.queries("primary", 3);
+    destination.refuse(&[&format!("query {}", ids[1])]);
+    agent.run_history().await;
+
+    agent.lose_store();
+    destination.refuse(&[]);
+    let daemon = agent.start(Mode::Daemon);
+    wait(MINUTE).await;
+    daemon.run(&[Cycle::QueryLogs]).await;
+    assert_eq!(destination.query_ids(), ids);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_address_gets_the_current_state_and_the_look_back() {
+    let (mut agent, world, first) = Agent::with_world();
+    world.create("shop.orders", &["id"]);
+    world.create_view("shop.ids", &["id"], "SELECT id FROM orders");
+    world.queries("primary", 2);
+    agent.run().await;
+    world.pass(DAY * 3);
+    let recent = world.queries("primary", 2);
+    agent.run().await;
+
+    agent.destinations.clear();
+    let second = agent.add_destination("second");
+    agent.run().await;
+    assert_eq!(second.table_names(), world.table_names());
+    assert_eq!(second.row_counts(), [("shop.orders".into(), 100)].into());
+    assert_eq!(second.edges(), ["shop.orders -> shop.ids: id>id"]);
+    assert_eq!(second.query_ids(), recent);
+
+    world.queries("primary", 2);
+    agent.destinations = vec![first.clone()];
+    agent.run().await;
+    assert_eq!(
+        first.query_ids(),
+        world.finished_ids(),
+        "the old one resumes"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_destination_that_is_down_or_hangs_delays_no_other_and_catches_up_unasked() {
+    for health in [Health::Down, Health::Hanging] {
+        let (mut agent, world, healthy) = Agent::with_world();
+        let failing = agent.add_destination("second");
+        failing.set_health(health);
+        let daemon = agent.start(Mode::Daemon);
+        for round in 0..3 {
+            world.create(&format!("shop.t{round}"), &["id"]);
+            world.queries("primary", 4);
+            drop(daemon.run(&Cycle::ALL));
+            wait(MINUTE).await;
+            assert_eq!(healthy.query_ids(), world.finished_ids());
+            assert_eq!(healthy.table_names(), world.table_names());
+            assert_eq!(sorted(healthy.row_counts().keys()), world.table_names());
+        }
+        assert_eq!(agent.saved_checkpoint().await.last_fetch_time, None);
+
+        failing.set_health(Health::Up);
+        wait(HOUR * 2).await;
+        assert_eq!(failing.query_ids(), world.finished_ids());
+        assert_eq!(failing.table_names(), world.table_names());
+        assert_eq!(failing.row_counts(), healthy.row_counts());
+        assert_eq!(failing.received().changes, healthy.received().changes);
+        assert!(agent.saved_checkpoint().await.last_fetch_time.is_some());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_far_longer_than_the_look_back_loses_nothing_even_with_the_store() {
+    let (mut agent, world, healthy) = Agent::with_world();
+    let failing = agent.add_destination("second");
+    failing.set_health(Health::Down);
+    world.create("shop.orders", &["id"]);
+    for _ in 0..3 {
+        world.queries("primary", 12);
+        assert!(!agent.try_run(&Cycle::ALL).await.errors.is_empty());
+        agent.lose_store();
+        world.pass(DAY * 10);
+    }
+    failing.set_health(Health::Up);
+    agent.run().await;
+    assert_eq!(failing.query_ids(), world.finished_ids());
+    assert_eq!(healthy.query_ids(), world.finished_ids());
+    assert_eq!(failing.row_counts(), [("shop.orders".into(), 100)].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_is_restored_from_a_backup_loses_and_repeats_no_query() {
+    let (agent, world, destination) = Agent::with_world();
+    let path = agent.folder().store_path();
+    world.queries("primary", 3);
+    agent.run_history().await;
+    agent.connection().store().await.unwrap().close();
+    let backup = std::fs::read(&path).unwrap();
+    world.queries("primary", 30);
+    agent.run_history().await;
+
+    agent.lose_store();
+    std::fs::create_dir(agent.folder().path()).unwrap();
+    std::fs::write(&path, backup).unwrap();
+    world.queries("primary", 3);
+    agent.run_history().await;
+    assert_eq!(destination.query_ids(), world.finished_ids());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_daemon_first_sends_what_the_last_process_left_behind() {
+    let (agent, world, destination) = Agent::with_world();
+    world.queries("primary", 3);
+    destination.set_health(Health::Down);
+    agent.try_run(&[Cycle::QueryLogs]).await;
+    world.take_calls(Call::QueryIds);
+
+    destination.set_health(Health::Up);
+    let _daemon = agent.start(Mode::Daemon);
+    wait(MINUTE).await;
+    assert_eq!(destination.query_ids(), world.finished_ids());
+    assert_eq!(world.take_calls(Call::QueryIds), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_gather_for_a_destination_that_prefers_few_batches() {
+    let (mut agent, world, _) = Agent::with_world();
+    let archive = FakeDestination::with_info("archive", |info| {
+        info.gather_time = Duration::from_hours(1);
+    });
+    agent.destinations = vec![archive.clone()];
+    let daemon = agent.start(Mode::Daemon);
+    let first = world.queries("primary", 2);
+    daemon.run(&[Cycle::QueryLogs]).await;
+    world.queries("primary", 2);
+    daemon.run(&[Cycle::QueryLogs]).await;
+    wait(MINUTE * 55).await;
+    assert_eq!(archive.query_ids(), first);
+    wait(MINUTE * 10).await;
+    assert_eq!(archive.query_ids(), world.finished_ids());
+    daemon.stop().await;
+
+    world.queries("primary", 2);
+    agent.run_history().await;
+    assert_eq!(
+        archive.query_ids(),
+        world.finished_ids(),
+        "a single run sends what it has"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn numbers_are_sent_again_only_to_the_kind_of_destination_that_asks() {
+    let (mut agent, world, asking) = Agent::with_world();
+    let other = FakeDestination::with_info("archive", |info| info.kind = "files");
+    agent.destinations.push(other.clone());
+    world.create("shop.orders", &["id"]);
+    agent.run().await;
+    agent.start(Mode::Daemon).resend_metrics("synq").await;
+    assert_eq!(asking.received().metrics.len(), 2);
+    assert_eq!(other.received().metrics.len(), 1);
+}
+
+/// As with `run --once` every few minutes, and a catalog that stays the same for days.
+#[tokio::test(start_paused = true)]
+async fn many_starts_without_news_repeat_nothing() {
+    let (agent, world, destination) = Agent::with_world();
+    agent.run_catalog().await;
+    world.create("shop.orders", &["id"]);
+    agent.run_catalog().await;
+    assert_eq!(destination.take().changes.len(), 1);
+    let open = || Store::open(&agent.folder(), &OpenFiles::default()).unwrap();
+    let unused = open();
+    for _ in 0..110 {
+        open();
+    }
+    world.pass(DAY);
+    assert_eq!(agent.run_catalog().await.records, 0);
+    let is_kept = agent.read(|store| store.has_revision(unused.epoch(), 0));
+    assert!(
+        !is_kept.await,
+        "an epoch that no position names is forgotten"
+    );
+}

@@ -1,0 +1,213 @@
+//! Lineage is a graph over time, whose edges end only at tables and columns that last.
+
+use std::sync::Arc;
+
+use athena_agent_engine::SourceErrorKind::Transient;
+use athena_agent_model::QueryStatus;
+
+use crate::fakes::*;
+
+const EDGE: &str = "raw.orders -> mart.sales: id>id total>amount";
+const SELECT: &str = "SELECT id, total AS amount FROM raw.orders";
+const COLUMNS: &[&str] = &["id", "amount"];
+
+fn lake() -> (Agent, World, Arc<FakeDestination>) {
+    let (agent, world, destination) = Agent::with_world();
+    world.create("raw.orders", &["id", "total"]);
+    world.create("mart.sales", COLUMNS);
+    (agent, world, destination)
+}
+
+fn stage(world: &World, name: &str) {
+    world.query_creating(&format!("CREATE TABLE {name} AS {SELECT}"), name, COLUMNS);
+}
+
+fn load_and_drop(world: &World, name: &str) {
+    world.query(&format!("INSERT INTO mart.sales SELECT * FROM {name}"));
+    world.drop_table(name);
+    world.query(&format!("DROP TABLE {name}"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn edges_are_joined_through_a_short_lived_table_whenever_the_agent_looks() {
+    for name in [
+        "mart.sales__dbt_tmp",
+        "scratch.sales__dbt_tmp",
+        "mart.temp_table_0b5d1c7e9a3f4e62b8c4d1a7f0e93c55",
+        "scratch.load_20260302",
+    ] {
+        for is_seen_midway in [false, true] {
+            let (agent, world, destination) = lake();
+            stage(&world, name);
+            if is_seen_midway {
+                agent.run().await;
+            }
+            // The job's statements lie on different pages, and the later page is read first.
+            world.queries("primary", PAGE_SIZE);
+            load_and_drop(&world, name);
+            agent.run().await;
+            assert_eq!(destination.edges(), [EDGE], "{name} {is_seen_midway}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_is_renamed_into_place_brings_its_edges_and_ends_the_old_ones() {
+    let (agent, world, destination) = lake();
+    world.create("raw.legacy", COLUMNS);
+    world.query("INSERT INTO mart.sales SELECT * FROM raw.legacy");
+    agent.run().await;
+    assert_eq!(
+        destination.edges(),
+        ["raw.legacy -> mart.sales: amount>amount id>id"]
+    );
+
+    stage(&world, "mart.sales_new");
+    world.query("ALTER TABLE mart.sales RENAME TO mart.sales_old");
+    world.drop_table("mart.sales_new");
+    world.query_creating(
+        "ALTER TABLE mart.sales_new RENAME TO mart.sales",
+        "mart.sales",
+        COLUMNS,
+    );
+    world.query("DROP TABLE mart.sales_old");
+    agent.run().await;
+    assert_eq!(destination.edges(), [EDGE]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_dbt_swaps_in_through_glue_feeds_its_model() {
+    let (agent, world, destination) = lake();
+    stage(&world, "mart.sales__ha");
+    world.drop_table("mart.sales__ha");
+    world.create("mart.sales", COLUMNS);
+    agent.run().await;
+    assert_eq!(destination.edges(), [EDGE]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_staging_name_that_is_used_again_does_not_mix_two_jobs() {
+    let (agent, world, destination) = lake();
+    world.create("raw.users", &["id"]);
+    world.create("mart.people", &["id"]);
+    stage(&world, "scratch.work");
+    load_and_drop(&world, "scratch.work");
+    world.query("CREATE TABLE scratch.work AS SELECT id FROM raw.users");
+    world.query("INSERT INTO mart.people SELECT id FROM scratch.work");
+    world.query("DROP TABLE scratch.work");
+    agent.run().await;
+    assert_eq!(
+        destination.edges(),
+        [EDGE, "raw.users -> mart.people: id>id"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn staging_tables_with_unique_names_cost_linear_work_and_leave_one_edge() {
+    const JOBS: usize = 60;
+    let (agent, world, destination) = lake();
+    for job in 0..JOBS {
+        let name = format!("scratch.load_{job}");
+        stage(&world, &name);
+        load_and_drop(&world, &name);
+    }
+    agent.run_history().await;
+    assert_eq!(destination.edges(), [EDGE]);
+    assert_eq!(destination.received().lineage.len(), 1);
+    let lookups = world.take_calls(Call::FindTable).len();
+    assert!(lookups <= JOBS + 2, "{lookups}");
+    let origins = agent.read(|store| store.origins_of(&table("mart.sales"), world.now() - DAY));
+    assert_eq!(origins.await.len(), 1, "the jobs share one row of origins");
+
+    stage(&world, "scratch.load_next");
+    load_and_drop(&world, "scratch.load_next");
+    assert_eq!(
+        agent.run_history().await.records,
+        3,
+        "only its queries are news"
+    );
+    assert!(world.take_calls(Call::FindTable).len() <= 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_is_traced_by_the_columns_of_its_own_time() {
+    let (agent, world, destination) = Agent::with_world();
+    world.create("raw.users", &["id", "email", "country"]);
+    world.create("mart.users", &["key", "contact", "region"]);
+    world.query("INSERT INTO mart.users SELECT * FROM raw.users");
+    agent.run_catalog().await;
+    world.create("raw.users", &["id", "country", "email"]);
+    agent.run().await;
+    let known = ["raw.users -> mart.users: country>region email>contact id>key"];
+    assert_eq!(destination.edges(), known);
+
+    world.create("raw.users", &["email", "id", "country"]);
+    agent.run().await;
+    assert_eq!(destination.edges(), known, "a later order changes nothing");
+
+    agent.lose_store();
+    agent.run().await;
+    assert_eq!(
+        destination.edges(),
+        ["raw.users -> mart.users:"],
+        "nothing is guessed"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_columns_are_unknown_takes_no_known_edge_away_and_is_traced_later() {
+    let (agent, world, destination) = lake();
+    world.create("raw.refunds", COLUMNS);
+    world.query("INSERT INTO mart.sales SELECT * FROM raw.orders");
+    agent.run_history().await;
+
+    world.fail(Call::FindTable, "*", Transient);
+    world.query("INSERT INTO mart.sales SELECT * FROM raw.orders");
+    world.query("INSERT INTO mart.sales SELECT * FROM raw.refunds");
+    assert_eq!(agent.run_history().await.untraced, 2);
+    assert_eq!(destination.query_ids(), world.finished_ids());
+    assert_eq!(destination.edges(), [EDGE, "raw.refunds -> mart.sales:"]);
+
+    world.heal();
+    agent.run_history().await;
+    assert_eq!(
+        destination.edges(),
+        [EDGE, "raw.refunds -> mart.sales: amount>amount id>id"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edge_lasts_until_no_write_has_shown_it_for_the_expiry() {
+    let (mut agent, world, destination) = lake();
+    for _ in 0..2 {
+        world.query(&format!("INSERT INTO mart.sales {SELECT}"));
+        agent.run().await;
+        world.pass(DAY * 29);
+        agent.run().await;
+        assert_eq!(destination.edges(), [EDGE]);
+    }
+    world.pass(DAY * 2);
+    agent.run().await;
+    assert_eq!(destination.edges(), [""; 0]);
+
+    agent.settings.lineage_expiry = DAY * 40;
+    agent.run().await;
+    assert_eq!(destination.edges(), [EDGE]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn edges_go_with_their_table_or_view_and_a_failed_write_makes_none() {
+    let (agent, world, destination) = lake();
+    world.create("mart.copy", COLUMNS);
+    world.create_view("mart.ids", &["id"], "SELECT id FROM sales");
+    world.query(&format!("INSERT INTO mart.sales {SELECT}"));
+    let failed = world.submit("primary", &format!("INSERT INTO mart.copy {SELECT}"));
+    world.finish(&failed, QueryStatus::Failed);
+    agent.run().await;
+    assert_eq!(destination.edges(), ["mart.sales -> mart.ids: id>id", EDGE]);
+
+    world.drop_table("raw.orders");
+    world.drop_table("mart.ids");
+    agent.run().await;
+    assert_eq!(destination.edges(), [""; 0]);
+}

@@ -1,0 +1,225 @@
+//! Nothing out of scope is stored or sent, and a stricter policy applies to what is already stored.
+
+use std::sync::Arc;
+
+use athena_agent_engine::SourceErrorKind::Transient;
+use athena_agent_engine::{Cycle, Mode, first_out_of_scope};
+use athena_agent_model::Identity;
+use chrono::TimeDelta;
+
+use crate::fakes::*;
+
+fn lake() -> (Agent, World, Arc<FakeDestination>) {
+    let (agent, world, destination) = Agent::with_world();
+    world.create("hr.salaries", &["id", "pay"]);
+    world.create("hr.teams", &["id"]);
+    world.create("mart.costs", &["id", "pay"]);
+    (agent, world, destination)
+}
+
+#[track_caller]
+fn assert_not_sent(destination: &FakeDestination, word: &str) {
+    let received = format!("{:#?}", destination.received());
+    let leaks: Vec<_> = received
+        .lines()
+        .filter(|line| line.contains(word))
+        .collect();
+    assert_eq!(leaks, [""; 0]);
+}
+
+/// Short records are stored without compression, so their words can be searched for.
+fn is_on_disk(agent: &Agent, word: &str) -> bool {
+    std::fs::read_dir(agent.folder().path())
+        .unwrap()
+        .any(|file| {
+            let bytes = std::fs::read(file.unwrap().path()).unwrap();
+            String::from_utf8_lossy(&bytes).contains(word)
+        })
+}
+
+/// Fills the store under one policy, and then delivers from it under a stricter one without asking AWS.
+async fn tighten(agent: &mut Agent, word: &str, change: impl FnOnce(&mut Agent)) {
+    let destination = agent.destinations[0].clone();
+    destination.set_health(Health::Down);
+    agent.try_run(&Cycle::ALL).await;
+    assert!(is_on_disk(agent, word));
+
+    change(agent);
+    destination.set_health(Health::Up);
+    let daemon = agent.start(Mode::Daemon);
+    wait(MINUTE).await;
+    daemon.stop().await;
+    assert_not_sent(&destination, word);
+    assert!(!is_on_disk(agent, word));
+    assert!(!agent.saved_checkpoint().await.to_json().contains(word));
+}
+
+#[tokio::test(start_paused = true)]
+async fn literals_are_redacted_by_default() {
+    let (agent, world, destination) = lake();
+    world.create_view(
+        "hr.keyed",
+        &["id"],
+        "SELECT id FROM teams WHERE id = 'hunter2'",
+    );
+    let id = world.query("SELECT id FROM hr.teams WHERE id = 'hunter2'");
+    agent.run().await;
+    assert_eq!(destination.query_ids(), [id]);
+    assert_not_sent(&destination, "hunter2");
+    assert!(!is_on_disk(&agent, "hunter2"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_exclusion_removes_every_trace_of_the_table_before_anything_is_sent() {
+    let (mut agent, world, destination) = lake();
+    world.create_view("mart.pay", &["pay"], "SELECT pay FROM hr.salaries");
+    world.query("SELECT pay FROM hr.salaries WHERE id = 1");
+    world.query("INSERT INTO mart.costs SELECT t.id, s.pay FROM hr.teams t, hr.salaries s");
+    world.query("INSERT INTO hr.salaries SELECT id, id FROM hr.teams");
+    let harmless = world.query("SELECT id FROM hr.teams WHERE id = 1");
+    destination.set_health(Health::Down);
+    agent.try_run(&Cycle::ALL).await;
+    world.create("hr.salaries", &["id", "pay", "bonus"]);
+    world.create("hr.teams", &["id bigint"]);
+
+    tighten(&mut agent, "salaries", |agent| agent.exclude("hr.sal*")).await;
+    assert_eq!(
+        destination.table_names(),
+        ["hr.teams", "mart.costs", "mart.pay"]
+    );
+    assert_eq!(destination.query_ids(), [harmless]);
+    assert_eq!(destination.edges(), ["hr.teams -> mart.costs: id>id"]);
+    assert_eq!(destination.received().changes.len(), 1);
+
+    agent.run().await;
+    assert_not_sent(&destination, "salaries");
+    assert_eq!(destination.edges(), ["hr.teams -> mart.costs: id>id"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn turning_redaction_on_redacts_what_is_stored() {
+    let (mut agent, world, destination) = lake();
+    agent.settings.policy.redacts_queries = false;
+    agent.settings.policy.redacts_views = false;
+    world.create_view(
+        "hr.keyed",
+        &["id"],
+        "SELECT id FROM teams WHERE id = 'hunter2'",
+    );
+    world.query("SELECT id FROM hr.teams WHERE id = 'hunter2'");
+    tighten(&mut agent, "hunter2", |agent| {
+        agent.settings.policy.redacts_queries = true;
+        agent.settings.policy.redacts_views = true;
+    })
+    .await;
+    assert_eq!(
+        destination.take().queries[0].sql,
+        "SELECT id FROM hr.teams WHERE id = ?"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn lowering_identity_removes_the_people_who_are_stored() {
+    let (mut agent, world, destination) = lake();
+    agent.settings.policy.identity = Identity::User;
+    let id = world.query("SELECT 1");
+    world.attribute(&id, "analyst", "some-login", TimeDelta::zero());
+    tighten(&mut agent, "some-login", |agent| {
+        agent.settings.policy.identity = Identity::Role
+    })
+    .await;
+    assert_eq!(
+        destination.take().queries[0].principal.role.as_deref(),
+        Some("analyst")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_to_an_excluded_table_is_excluded_too() {
+    for first_cycles in [&Cycle::ALL[..], &[Cycle::QueryLogs]] {
+        let (mut agent, world, destination) = lake();
+        agent.exclude("hr.salaries");
+        world.link_database("shared", "hr");
+        world.link_table("mart.wages", "hr.salaries");
+        world.create_view("mart.pay", &["pay"], "SELECT pay FROM wages");
+        world.query("SELECT pay FROM shared.salaries");
+        world.query("INSERT INTO mart.costs SELECT * FROM mart.wages");
+        let harmless = world.query("SELECT id FROM shared.teams");
+        agent.run_cycles(first_cycles).await;
+        for _ in 0..2 {
+            assert_eq!(agent.run().await.unreadable, 0);
+        }
+        assert_not_sent(&destination, "salaries");
+        assert_not_sent(&destination, "wages");
+        assert_eq!(destination.query_ids(), [harmless]);
+        assert_eq!(
+            destination.table_names(),
+            ["hr.teams", "mart.costs", "mart.pay", "shared.teams"]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sql_may_not_run_through_a_link_that_was_made_since_the_last_listing() {
+    let (mut agent, world, _) = lake();
+    agent.exclude("hr.salaries");
+    agent.run().await;
+    world.link_table("mart.wages", "hr.salaries");
+    for (name, is_refused) in [
+        ("mart.wages", true),
+        ("hr.salaries", true),
+        ("hr.teams", false),
+    ] {
+        let found = first_out_of_scope(&agent.connection(), [table(name)].into()).await;
+        assert_eq!(found.unwrap(), is_refused.then(|| table(name)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_query_waits_while_glue_cannot_say_whether_its_table_is_a_link() {
+    let (mut agent, world, destination) = lake();
+    agent.exclude("hr.salaries");
+    world.link_table("mart.wages", "hr.salaries");
+    world.query("SELECT pay FROM mart.wages");
+    let harmless = world.query("SELECT id FROM hr.teams");
+    world.fail(Call::FindTable, "*", Transient);
+    assert_eq!(agent.try_run(&[Cycle::QueryLogs]).await.errors.len(), 1);
+    world.heal();
+    agent.run_history().await;
+    assert_eq!(destination.query_ids(), [harmless]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn dbts_copies_of_an_excluded_table_are_excluded_in_any_database() {
+    for exclusion in ["hr.salaries", "hr.*"] {
+        let (mut agent, world, destination) = lake();
+        agent.exclude(exclusion);
+        let mut copies = vec!["hr.salaries__dbt_tmp_snapshot", "scratch.salaries__dbt_tmp"];
+        copies.push("scratch.costs__dbt_tmp");
+        let mut ids = Vec::new();
+        for copy in copies {
+            world.create(copy, &["id", "pay"]);
+            ids.push(world.query(&format!("SELECT pay FROM {copy}")));
+        }
+        for _ in 0..2 {
+            agent.run().await;
+        }
+        assert_not_sent(&destination, "salaries");
+        assert_eq!(destination.query_ids(), ids[2..]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn lineage_passes_through_dbts_copy_in_a_database_that_is_not_included() {
+    let (mut agent, world, destination) = lake();
+    agent.settings.policy.scope.include = vec![rule("hr.*"), rule("mart.*")];
+    world.query("CREATE TABLE scratch.costs__dbt_tmp AS SELECT id, pay FROM hr.salaries");
+    world.query("INSERT INTO mart.costs SELECT id, pay FROM scratch.costs__dbt_tmp");
+    world.query("SELECT * FROM other.things");
+    agent.run().await;
+    assert_eq!(
+        destination.edges(),
+        ["hr.salaries -> mart.costs: id>id pay>pay"]
+    );
+    assert_not_sent(&destination, "things");
+}
