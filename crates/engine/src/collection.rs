@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::{Connection, Counters, Error, Settings, Source};
 
-/// One run of one collector. It keeps to the store that it began with, so it never sees half of two.
+/// One run of one collector. It keeps the store that it began with, even if that is replaced meanwhile.
 #[derive(Clone)]
 pub(crate) struct Collection {
     pub connection: Arc<Connection>,

@@ -127,7 +127,7 @@ async fn measure_page(
     Ok(())
 }
 
-/// What was last known of a table that Glue hides would pass for current, so it loses its numbers.
+/// Leaves out the tables that Glue hides, and clears their numbers, which would otherwise look current.
 fn without_unreadable(
     collection: &Collection,
     store: &mut Transaction<'_>,

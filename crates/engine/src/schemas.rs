@@ -177,7 +177,8 @@ impl Schemas for SchemasAt<'_, '_, '_> {
     }
 }
 
-/// A short-lived table is gone before it could be asked for, so the statement that made it says more.
+/// Glue is not asked for a short-lived table, which is usually gone by then. Its columns come from the
+/// statement that made it.
 fn may_look_up(policy: &Policy, table: &TableName) -> bool {
     policy.reads_catalog(table.catalog()) && !table.is_short_lived()
 }

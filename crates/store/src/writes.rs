@@ -234,7 +234,7 @@ impl Transaction<'_> {
 
     /// Marks every write that reads or changes a table to be resolved again.
     pub fn mark_writes_stale(&mut self, table: &TableName) -> Result<(), Error> {
-        // It is joined through whether or not it exists.
+        // Lineage passes through a short-lived table whether or not it still exists.
         if table.is_short_lived() {
             return Ok(());
         }

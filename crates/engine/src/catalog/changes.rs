@@ -79,7 +79,8 @@ pub(super) fn differences(
 ) -> Vec<Difference> {
     let mut found = column_differences(&old.table.columns, &new.columns);
     let mut compare = |kind, of: fn(&Table) -> Option<String>| {
-        let (before, after) = (of(&old.table), of(new));
+        let before = of(&old.table);
+        let after = of(new);
         found.extend((before != after).then(|| Difference::new(kind, before, after)));
     };
     if old.view.is_none() && new_view.is_none() {
@@ -113,7 +114,8 @@ fn column_differences(old: &[Column], new: &[Column]) -> Vec<Difference> {
             .map(|column| (column.name.as_str(), column))
             .collect::<HashMap<_, _>>()
     };
-    let (old_by_name, new_by_name) = (by_name(old), by_name(new));
+    let old_by_name = by_name(old);
+    let new_by_name = by_name(new);
     let changed = old
         .iter()
         .filter_map(|before| match new_by_name.get(before.name.as_str()) {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use athena_agent_model::{HISTORY_KEPT, Time};
 use athena_agent_store::checkpoint::{Position, Refusal, Topic};
-use athena_agent_store::{HistoryProgress, HistoryStatus, Page, Revision, Store, Transaction};
+use athena_agent_store::{HistoryStatus, Revision, Store, Transaction};
 use chrono::TimeDelta;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::span::{Span, read_span};
 use super::{Delivery, Origin, Record};
 use crate::Error;
 
@@ -23,12 +24,18 @@ const RETRIES_PER_PAGE: usize = 200;
 
 /// The records of one topic that one destination has not had yet.
 ///
-/// ```ignore
+/// ```
+/// # use athena_agent_engine::{Error, delivery::Feed};
+/// # use athena_agent_model::Query;
+/// # async fn send(_: &[Query]) -> Result<(), Error> { Ok(()) }
+/// # async fn example(feed: &mut Feed<Query>) -> Result<(), Error> {
 /// while let Some(page) = feed.next().await? {
 ///     send(&page).await?;
 ///     feed.count_accepted(page.len());
 ///     feed.commit().await?;
 /// }
+/// # Ok(())
+/// # }
 /// ```
 pub struct Feed<R> {
     delivery: Delivery,
@@ -360,7 +367,8 @@ impl<R: Record> Feed<R> {
 }
 
 impl Delivery {
-    /// A record is tried once in a run. Each wait is as long as all the earlier ones, and a start ends it.
+    /// A refused record is tried at most once in a run. The wait doubles with each try, up to 6 hours.
+    /// After the agent starts, it is tried at once.
     fn is_retry_due(&self, refusal: &Refusal) -> bool {
         let now = (self.clock)();
         let delay = (refusal.last - refusal.since).min(MAX_RETRY_DELAY);
@@ -368,46 +376,4 @@ impl Delivery {
         let has_clock_gone_back = refusal.last > now;
         refusal.last < self.collected_at && has_waited || has_clock_gone_back
     }
-}
-
-/// A page of records, with the progress through history that goes with them.
-struct Span<R> {
-    page: Page<R>,
-    progress: Vec<HistoryProgress>,
-    /// The last revision that it covers.
-    end: Revision,
-}
-
-fn read_span<R: Record>(
-    store: &Transaction<'_>,
-    topic: Topic,
-    after: Revision,
-    through: Revision,
-) -> Result<Span<R>, athena_agent_store::Error> {
-    let mut page = R::page(store, topic, after, through)?;
-    let mut end = page.last().map_or(through, |(revision, _)| *revision);
-    if topic != Topic::Queries {
-        return Ok(Span {
-            page,
-            progress: Vec::new(),
-            end,
-        });
-    }
-    if store.query_count(end, through, 1)? == 0 {
-        end = through;
-    }
-    let progress = store.history_progress(after, end)?;
-    // The page of progress may have filled up first.
-    if let Some((last, _)) = progress.last()
-        && !store.history_progress(*last, end)?.is_empty()
-    {
-        end = *last;
-        page.retain(|(revision, _)| *revision <= end);
-    }
-    let progress = progress.into_iter().map(|(_, progress)| progress).collect();
-    Ok(Span {
-        page,
-        progress,
-        end,
-    })
 }

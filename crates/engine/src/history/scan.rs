@@ -50,7 +50,7 @@ impl<'a> Scan<'a> {
         self.window.cursors.is_empty()
     }
 
-    /// The scan with the least of these goes next.
+    /// Orders the scans: new queries before a backlog, and then the one that has read the fewest pages.
     pub fn turn(&self) -> (bool, usize, String) {
         let is_in_backlog = self.window.cursors.len() <= self.backlog_cursors;
         (is_in_backlog, self.pages, self.workgroup.clone())

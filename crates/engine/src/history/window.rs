@@ -12,7 +12,8 @@ use chrono::TimeDelta;
 
 /// A query may be listed late, or a little out of order, so each cursor reads this far into the last.
 pub(super) const OVERLAP: TimeDelta = TimeDelta::minutes(2);
-/// Athena promises no order, so a page has come only as far as the newest of this many last queries.
+/// Athena promises no order. So that one stray old query cannot end a scan, a page counts as reaching
+/// only the newest time among its last few queries.
 const TAIL_LENGTH: usize = 5;
 const MAX_CURSORS: usize = 16;
 

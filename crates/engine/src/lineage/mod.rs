@@ -1,6 +1,6 @@
 //! Lineage as a graph over time.
 //!
-//! Each write is stored as its statement names things. [`resolve`] joins it through short-lived tables
+//! Each write is stored with the names that its statement uses. [`resolve`] joins it through short-lived tables
 //! to the lasting ones that its rows came from, and [`edges`] adds up the writes into each lasting table.
 //! Either step is done again, for what it affects, when a later statement or listing tells more.
 

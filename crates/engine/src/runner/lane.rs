@@ -145,7 +145,7 @@ impl Lane {
     }
 }
 
-/// The waits between the tries of something that keeps failing. A daily cycle should not wait a day.
+/// The waits between the tries of a collection or delivery that keeps failing, whatever its schedule.
 pub(super) fn retry_delays() -> ExponentialBackoff {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_secs(30))

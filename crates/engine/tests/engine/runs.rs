@@ -179,23 +179,23 @@ async fn a_daemon_replaces_a_store_that_is_deleted_or_damaged() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_for_some_tables_measures_only_those() {
-    let (agent, world, _) = Agent::with_world();
+async fn a_request_for_some_tables_measures_and_sends_only_those() {
+    let (agent, world, destination) = Agent::with_world();
     world.create("shop.orders", &["id"]);
     world.create("shop.users", &["id"]);
     let within = athena_agent_model::Scope {
         include: vec![rule("shop.orders")],
         exclude: Vec::new(),
     };
-    let (stats, _) = agent
-        .start(Mode::Daemon)
-        .table_stats(&within, 10)
-        .await
-        .unwrap();
-    let counts: Vec<_> = stats
-        .into_iter()
-        .map(|(name, metrics)| (name, metrics.row_count))
-        .collect();
-    assert_eq!(counts, [(table("shop.orders"), Some(100))]);
-    assert_eq!(world.take_calls(Call::Measure), ["shop.orders"]);
+    let daemon = agent.start(Mode::Daemon);
+    for requests in 1..=2 {
+        let stats = daemon.table_stats(&within, 10, "synq").await.unwrap();
+        let counts: Vec<_> = stats
+            .into_iter()
+            .map(|(name, metrics)| (name, metrics.row_count))
+            .collect();
+        assert_eq!(counts, [(table("shop.orders"), Some(100))]);
+        assert_eq!(world.take_calls(Call::Measure), ["shop.orders"]);
+        assert!(destination.received().metrics.len() >= requests);
+    }
 }

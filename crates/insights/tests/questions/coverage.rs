@@ -55,7 +55,11 @@ fn a_workgroup_that_was_just_made_has_no_past_to_miss() {
 fn deleted_queries_are_not_covered() {
     let account = Account::with_history_of(40);
     account.run("SELECT 1", days_ago(20), 0);
-    account.write(|store| store.prune(days_ago(7), days_ago(45), Revision::MAX));
+    let delivered = athena_agent_store::Delivered {
+        queries: Revision::MAX,
+        changes: Revision::MAX,
+    };
+    account.write(|store| store.prune(days_ago(7), days_ago(45), delivered));
     assert_eq!(complete(&account), Some(days_ago(7)..now()));
 }
 
