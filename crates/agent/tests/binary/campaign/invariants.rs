@@ -15,7 +15,6 @@ use crate::rig::{Rig, short};
 
 /// The last two start the client secret, the backend's tokens, and AWS's secret keys and tokens.
 const NEVER_SEEN: [&str; 4] = [PLANTED, PLANTED_NUMBER, "sandbox-secret", "sandbox-session"];
-const OBJECTS_IN_A_REQUEST: usize = 1000;
 
 #[derive(Default)]
 pub struct Audit {
@@ -44,19 +43,14 @@ impl Audit {
     }
 
     /// No finished list lacks a table that was never dropped, and was there at first or in an earlier list.
-    pub fn object_lists(&mut self, rig: &Rig, world: &World, log: &str) {
+    pub fn object_lists(&mut self, rig: &Rig, world: &World) {
         let (held, mut due) = (held(&rig.backend), world.first_tables.clone());
-        // A list that the backend calls invalid is halved to find the record at fault.
-        let fits_one_request =
-            due.len() < OBJECTS_IN_A_REQUEST && !log.contains("is_object_list=true");
         for upload in &held.uploads {
             let Some(objects) = &upload.objects else {
                 continue;
             };
             let listed: BTreeSet<_> = objects.values().map(|object| short(&object.fqn)).collect();
-            if let Some(name) = due.difference(&listed).next()
-                && (fits_one_request || is_complete(upload, log))
-            {
+            if let Some(name) = due.difference(&listed).next() {
                 self.breach(format!("the object list of {} lacks {name}", upload.id));
             }
             due.extend(&listed - &world.dropped);
@@ -64,7 +58,7 @@ impl Audit {
     }
 
     /// The backend holds what a new agent sends to a new backend.
-    pub async fn against_a_clean_run(&mut self, rig: &mut Rig, log: &str) {
+    pub async fn against_a_clean_run(&mut self, rig: &mut Rig) {
         let faulty = std::mem::replace(&mut rig.backend, Backend::start().await.unwrap());
         // Only a jump of its own clock gives the backend cause to refuse a request.
         let violations = faulty.received().violations.clone();
@@ -81,7 +75,7 @@ impl Audit {
         rig.once("catalog,metrics,query-logs").await.exits(0);
 
         let (mut ours, clean) = (held(&faulty), held(&rig.backend));
-        let last = ours.uploads.iter().rfind(|upload| is_complete(upload, log));
+        let last = ours.catalog();
         let (last, wanted) = (last.cloned().unwrap_or_default(), clean.catalog().unwrap());
         let objects = |upload: &Upload| upload.objects.clone().unwrap_or_default();
         self.compare("object", &objects(&last), &objects(wanted));
@@ -159,14 +153,6 @@ pub fn held(backend: &Backend) -> Held {
         .get("lake")
         .cloned()
         .unwrap_or_default()
-}
-
-/// A list has no end marker, so only the agent's log tells whether all its requests went.
-fn is_complete(upload: &Upload, log: &str) -> bool {
-    log.contains(&format!(
-        "the object list is complete upload_id=\"{}\"",
-        upload.id
-    ))
 }
 
 /// The edges into each table, from each source.

@@ -122,8 +122,8 @@ async fn run(seed: u64) -> (Vec<String>, Tally) {
     let log = agent.log();
     audit.leaks(&rig, &log, &weather.requests());
     audit.queries(&rig, &world);
-    audit.object_lists(&rig, &world, &log);
-    audit.against_a_clean_run(&mut rig, &log).await;
+    audit.object_lists(&rig, &world);
+    audit.against_a_clean_run(&mut rig).await;
     if !audit.breaches.is_empty() {
         std::fs::write(rig.path("log"), log).unwrap();
         let kept = rig.folder.keep();

@@ -36,7 +36,7 @@ fn upstreams(rig: &Rig, name: &str) -> Vec<(String, LineageObjectDomain)> {
         .collect()
 }
 
-fn delete_cache(rig: &Rig) {
+fn delete_store(rig: &Rig) {
     std::fs::remove_file(rig.path("state/lake/store.sqlite")).unwrap();
 }
 
@@ -134,24 +134,24 @@ async fn a_view_that_turns_unreadable_loses_its_old_edges() {
 }
 
 #[tokio::test]
-async fn a_write_that_goes_unanswered_while_the_cache_is_restored_is_asked_for_again() {
+async fn a_write_that_goes_unanswered_while_the_store_is_rebuilt_is_asked_for_again() {
     let rig = rig().await;
     write_from(&rig, "a");
     rig.once("query-logs").await.exits(0);
-    delete_cache(&rig);
+    delete_store(&rig);
     rig.aws.on_call(|call| {
         call.operation
             .starts_with("Batch")
             .then_some(AwsFault::EmptyPage)
     });
-    rig.once("query-logs").await.exits(0);
+    rig.once("query-logs").await.exits(3);
     rig.aws.on_call(|_| None);
     rig.once("query-logs").await.exits(0);
     assert_eq!(upstreams(&rig, "t").len(), 1);
 }
 
 #[tokio::test]
-async fn a_cycle_that_outlives_its_cache_sends_no_stale_edges() {
+async fn a_cycle_that_outlives_its_store_sends_no_stale_edges() {
     let mut rig = rig().await;
     rig.connection()["schedule"] =
         json!({"catalog": "200ms", "metrics": "off", "query_logs": "200ms"});
@@ -168,7 +168,7 @@ async fn a_cycle_that_outlives_its_cache_sends_no_stale_edges() {
         })
     });
     eventually(|| is_held_up.load(Ordering::Relaxed)).await;
-    delete_cache(&rig);
+    delete_store(&rig);
     write_from(&rig, "b");
     eventually(|| upstreams(&rig, "t").len() == 2).await;
 

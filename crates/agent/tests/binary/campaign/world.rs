@@ -176,7 +176,7 @@ impl World {
             6 => failing(format!(
                 "SELECT id FROM {source} WHERE note = \"{PLANTED} {serial}\""
             )),
-            7 => failing(format!("SELECT id FROM \"{PLANTED}_{serial}\"")),
+            7 => failing(format!("SELECT id FROM \"{PLANTED}{serial}@example.com\"")),
             8 => failing(format!(
                 "INSERT INTO mart.t0 SELECT 1, '{PLANTED} FROM {source}"
             )),
