@@ -54,7 +54,7 @@ impl Scheduler {
 
     pub async fn run(self) {
         // A store that cannot be opened makes every cycle due, and the cycles report why.
-        let last = self.runner.last_collections().await.unwrap_or_default();
+        let last = self.runner.last_runs().await.unwrap_or_default();
         let now = self.runner.connection().source.now();
         let mut due = Vec::new();
         let mut timers = Vec::new();

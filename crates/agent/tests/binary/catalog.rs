@@ -20,7 +20,8 @@ fn fail_database(rig: &Rig, database: &'static str, fault: AwsFault) {
 
 #[tokio::test]
 async fn every_definition_agrees_with_trino_and_no_query_runs() {
-    let rig = Rig::new(Lake::shop()).await;
+    let mut rig = Rig::new(Lake::shop()).await;
+    rig.connection()["catalog"] = json!({"obfuscation": "none"});
     rig.once("catalog").await.exits(0);
     assert_eq!(rig.listed(), truth().keys().cloned().collect());
     assert_eq!(rig.aws.count("StartQueryExecution"), 0);
@@ -92,10 +93,24 @@ async fn one_upload_goes_in_the_vendors_order() {
 }
 
 #[tokio::test]
-async fn an_empty_catalog_is_one_empty_list() {
+async fn an_empty_list_goes_only_after_a_confirmed_drop() {
     let rig = Rig::new(Lake::empty()).await;
+    rig.once("catalog")
+        .await
+        .exits(3)
+        .says("no table is in sight");
+    assert!(rig.backend.received().order.is_empty());
+
+    rig.aws.lake().put_table(
+        "web",
+        hive_table("hits", "s3://lake/hits", &[("url", "string")]),
+    );
     rig.once("catalog").await.exits(0);
+    rig.aws.lake().drop_database("web");
+    rig.once("catalog").await.exits(0);
+    assert_eq!(rig.aws.count("GetDatabase"), 1);
     assert_eq!(rig.backend.received().order, ["IngestObjectInformation"]);
+    assert!(rig.listed().is_empty());
 }
 
 #[tokio::test]
@@ -138,11 +153,11 @@ async fn no_list_goes_when_an_unreadable_databases_tables_are_not_at_hand() {
 }
 
 #[tokio::test]
-async fn a_database_that_was_never_readable_holds_up_nothing() {
+async fn a_first_run_with_a_denied_database_sends_no_list() {
     let rig = Rig::new(Lake::generated(6, 3)).await;
     fail_database(&rig, "db_1", AwsFault::Denied);
-    rig.once("catalog").await.exits(3);
-    assert_eq!(rig.listed().len(), 4);
+    rig.once("catalog").await.exits(3).says("exclude");
+    assert!(rig.backend.received().objects.is_empty());
 }
 
 #[tokio::test]
@@ -239,7 +254,8 @@ async fn a_dry_run_prints_the_requests_and_leaves_no_trace() {
         .iter()
         .map(|line| line["method"].to_string())
         .collect();
-    assert_eq!(methods.len(), 7, "{methods:?}");
+    assert_eq!(methods.len(), 8, "{methods:?}");
+    assert!(lines[0]["request"]["hello"].is_object());
     assert_eq!(rig.backend.received().sign_ins, 0);
     assert!(!rig.path("state").exists());
 }

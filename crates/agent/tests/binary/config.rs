@@ -79,7 +79,7 @@ async fn ordinary_variations_mean_the_same() {
 
 #[tokio::test]
 async fn a_secret_arrives_exactly_as_it_was_written() {
-    let mut rig = Rig::new(Lake::empty()).await;
+    let mut rig = Rig::new(Lake::generated(1, 1)).await;
     let file = std::mem::take(&mut rig.config)
         .to_string()
         .replace(r#""sandbox-secret-7d2e""#, "\n VALUE\n ");

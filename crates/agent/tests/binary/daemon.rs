@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use athena_agent_sandbox::{AwsFault, Backend, BackendFault, Lake, Query};
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
 
 use crate::rig::{Rig, eventually};
 
@@ -90,7 +91,7 @@ async fn a_cycle_never_overlaps_itself() {
 }
 
 #[tokio::test]
-async fn a_failing_connection_is_not_ready_but_healthy_and_leaves_the_others_alone() {
+async fn the_agent_is_ready_while_one_connection_works_and_healthy_even_if_none_does() {
     let mut rig = Rig::new(Lake::generated(2, 1)).await;
     rig.config["connections"]["broken"] = json!({"athena": {"region": "eu-west-1", "access_key_id": "bad", "secret_access_key": "x"}});
     rig.aws.on_call(|call| {
@@ -102,17 +103,22 @@ async fn a_failing_connection_is_not_ready_but_healthy_and_leaves_the_others_alo
     let agent = rig.spawn(&["run"]);
     agent.until_logged("cycle finished", 3).await;
     agent.until_logged("cycle failed", 3).await;
-    let (code, reasons) = agent.get("/readyz").await;
+    assert_eq!(agent.get("/readyz").await.0, 200);
+    assert_eq!(rig.listed().len(), 2);
+    let status: Value = serde_json::from_str(&agent.get("/status").await.1).unwrap();
+    let reason = status["connections"][0]["not_ready"][0].as_str().unwrap();
     assert!(
-        code == 503
-            && reasons.starts_with("broken ")
-            && reasons.contains("AWS refused the credentials"),
-        "{reasons}"
+        reason.starts_with("broken ") && reason.contains("AWS refused the credentials"),
+        "{reason}"
     );
-    assert_eq!(
-        (agent.get("/healthz").await.0, rig.listed().len()),
-        (200, 2)
-    );
+
+    rig.connection()["disabled"] = json!(true);
+    rig.write_config();
+    agent.signal("HUP").await;
+    agent.until_logged("config reloaded", 1).await;
+    let (code, reasons) = agent.get("/readyz").await;
+    assert!(code == 503 && reasons.starts_with("broken "), "{reasons}");
+    assert_eq!(agent.get("/healthz").await.0, 200);
 }
 
 #[tokio::test]
@@ -253,7 +259,7 @@ async fn a_damaged_checkpoint_is_an_error_and_is_never_overwritten() {
 
 #[tokio::test]
 async fn another_accounts_checkpoint_is_not_used() {
-    let rig = Rig::new(Lake::empty()).await;
+    let rig = Rig::new(Lake::generated(1, 1)).await;
     rig.once("catalog").await.exits(0);
     rig.aws.lake().account_id = "222222222222".to_owned();
     rig.once("catalog")
@@ -320,26 +326,59 @@ async fn a_name_cannot_forge_a_log_line() {
 }
 
 #[tokio::test]
-async fn sigterm_lets_an_object_list_finish() {
-    let rig = Rig::new(Lake::generated(2500, 1)).await;
-    let (refusing, refused) = (
-        Arc::new(AtomicBool::new(true)),
-        Arc::new(AtomicBool::new(false)),
-    );
-    let (is_refusing, has_refused) = (refusing.clone(), refused.clone());
+async fn a_list_that_sigterm_cut_short_goes_at_the_next_start_without_a_new_listing() {
+    let rig = Rig::new(Lake::generated(25, 1)).await;
+    rig.once("catalog").await.exits(0);
+    rig.aws.lake().drop_table("db_0", "t_0");
+    rig.backend.received().clear();
+    let refused = Arc::new(AtomicBool::new(false));
+    let has_refused = refused.clone();
     rig.backend.on_call(move |call| {
-        let refuses =
-            call.method == "IngestObjectInformation" && is_refusing.load(Ordering::SeqCst);
-        has_refused.fetch_or(refuses, Ordering::SeqCst);
-        refuses.then_some(BackendFault::Refuse(tonic::Code::Unavailable))
+        let is_list = call.method == "IngestObjectInformation";
+        has_refused.fetch_or(is_list, Ordering::SeqCst);
+        is_list.then_some(BackendFault::Refuse(tonic::Code::Unavailable))
     });
-    let mut agent = rig.spawn(&["run", "--only", "catalog"]);
+    let mut agent = rig.spawn(&["run", "--once", "--only", "catalog"]);
     eventually(|| refused.load(Ordering::SeqCst)).await;
     agent.signal("TERM").await;
-    agent.until_logged("stopped", 1).await;
-    refusing.store(false, Ordering::SeqCst);
-    assert_eq!(
-        (agent.exit_code().await, rig.listed().len()),
-        (Some(0), 2500)
-    );
+    assert_eq!(agent.exit_code().await, Some(1));
+
+    rig.backend.on_call(|_| None);
+    rig.aws.reset_calls();
+    let _agent = rig.spawn(&["run", "--only", "catalog"]);
+    eventually(|| rig.listed().len() == 24).await;
+    assert_eq!(rig.aws.count("GetTables"), 0);
+}
+
+#[tokio::test]
+async fn collect_only_needs_no_destination_and_a_later_run_sends_what_it_stored() {
+    let mut lake = Lake::generated(2, 1);
+    let id = lake.add_query(Query::new("SELECT 1"));
+    let mut rig = Rig::new(lake).await;
+    let synq = rig.config["synq"].take();
+    rig.execute(&["run", "--once"]).await.exits(2);
+    rig.execute(&["run", "--once", "--collect-only"])
+        .await
+        .exits(0);
+    assert_eq!(rig.backend.received().sign_ins, 0);
+
+    rig.config["synq"] = synq;
+    rig.aws
+        .on_call(|call| (call.service == "athena").then_some(AwsFault::Denied));
+    rig.once("query-logs").await;
+    assert_eq!(rig.query_logs()[0].query_id, id);
+}
+
+#[tokio::test]
+async fn idle_clients_of_the_admin_port_are_dropped_and_keep_no_probe_out() {
+    let mut rig = Rig::new(Lake::generated(1, 1)).await;
+    let agent = rig.serve_tasks();
+    let address = agent.admin_address().await;
+    let mut idle = Vec::new();
+    for _ in 0..200 {
+        idle.push(TcpStream::connect(&address).await.unwrap());
+    }
+    assert_eq!(agent.get("/healthz").await.0, 200);
+    let descriptors = format!("/proc/{}/fd", agent.child.id().unwrap());
+    assert!(std::fs::read_dir(descriptors).unwrap().count() < 120);
 }

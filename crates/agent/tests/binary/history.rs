@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use athena_agent_proto::ingest::QueryLog;
-use athena_agent_sandbox::{AwsFault, BackendFault, Lake, Query, hive_table};
-use serde_json::{Value, json};
+use athena_agent_sandbox::{AwsFault, Lake, Query, hive_table};
+use serde_json::json;
 
 use crate::rig::Rig;
 
@@ -33,16 +33,6 @@ fn by_id(rig: &Rig) -> BTreeMap<String, QueryLog> {
         .into_iter()
         .map(|log| (log.query_id.clone(), log))
         .collect()
-}
-
-fn edit_window(rig: &Rig, edit: impl FnOnce(&mut Value)) {
-    let mut checkpoint = rig.checkpoint();
-    edit(&mut checkpoint["workgroups"]["primary"]);
-    std::fs::write(
-        rig.path("state/lake/checkpoint.json"),
-        checkpoint.to_string(),
-    )
-    .unwrap();
 }
 
 #[tokio::test]
@@ -81,15 +71,15 @@ async fn interrupted_after_two_pages() -> (Rig, BTreeSet<String>) {
     let mut lake = Lake::empty();
     let all = add_many(&mut lake, "primary", 260);
     let rig = Rig::new(lake).await;
-    let mut calls = 0;
-    rig.backend.on_call(move |_| {
-        calls += 1;
-        (calls > 2).then_some(BackendFault::Refuse(tonic::Code::PermissionDenied))
+    let mut pages = 0;
+    rig.aws.on_call(move |call| {
+        pages += u32::from(call.operation == "ListQueryExecutions");
+        (pages > 2 && call.operation == "ListQueryExecutions").then_some(AwsFault::Denied)
     });
-    rig.once("query-logs").await.exits(1);
+    rig.once("query-logs").await.exits(3);
     let mut left = &all - &sent_once(&rig);
     assert_eq!(left.len(), 160);
-    rig.backend.on_call(|_| None);
+    rig.aws.on_call(|_| None);
     left.insert(
         rig.aws
             .lake()
@@ -109,24 +99,39 @@ async fn a_backlog_resumes_where_it_stopped() {
 #[tokio::test]
 async fn a_backlog_resumes_even_when_its_token_has_expired() {
     let (rig, left) = interrupted_after_two_pages().await;
-    edit_window(&rig, |window| {
-        window["bookmark"]["token"] = json!("expired")
+    let mut fault = Some(AwsFault::Error {
+        status: 400,
+        code: "InvalidRequestException",
     });
+    rig.aws
+        .on_call(move |call| fault.take_if(|_| call.request["NextToken"].is_string()));
     rig.once("query-logs").await.exits(0);
     assert_eq!(sent_once(&rig), left);
 }
 
 #[tokio::test]
-async fn a_gap_past_what_athena_keeps_is_logged() {
-    let rig = Rig::new(Lake::empty()).await;
+async fn a_gap_or_a_look_back_past_what_athena_keeps_is_logged() {
+    let mut rig = Rig::new(Lake::empty()).await;
     rig.once("query-logs").await.exits(0);
-    edit_window(&rig, |window| {
-        window["sweptAt"] = json!("2024-01-01T00:00:00Z")
-    });
+    let mut checkpoint = rig.checkpoint();
+    checkpoint["lastRuns"]["query-logs"] = json!("2024-01-01T00:00:00Z");
+    std::fs::write(
+        rig.path("state/lake/checkpoint.json"),
+        checkpoint.to_string(),
+    )
+    .unwrap();
+    std::fs::remove_file(rig.path("state/lake/store.sqlite")).unwrap();
     rig.once("query-logs")
         .await
         .exits(0)
         .says("history from 2024-01-01");
+
+    rig.execute(&["show", "costs", "--since", "60d"])
+        .await
+        .exits(0)
+        .says("45 days");
+    rig.connection()["query_logs"]["lookback"] = json!("60d");
+    rig.once("query-logs").await.exits(0).says("45 days");
 }
 
 #[tokio::test]
@@ -177,8 +182,8 @@ async fn a_log_has_its_cost_and_codes_but_no_literal() {
     );
     let dbt = r#"/* {"app": "dbt", "node_id": "model.shop.fct", "profile_name": "zq"} */ SELECT url FROM hits WHERE owner = 'zq'"#;
     let paid = lake.add_query(Query::new(dbt).database("web").scanned(3 << 40));
-    let failed =
-        Query::new(r#"SELECT "url" FROM "web"."hits" JOIN "zq" ON owner = "zq""#).scanned(1 << 40);
+    let failed = Query::new(r#"SELECT "url" FROM "web"."hits" JOIN "gone" ON owner = "zq""#)
+        .scanned(1 << 40);
     let failed = lake.add_query(failed.error("COLUMN_NOT_FOUND: Column 'zq' cannot be resolved"));
     let mut rig = Rig::new(lake).await;
     rig.config["agent"]["log_level"] = json!("trace");
@@ -193,7 +198,7 @@ async fn a_log_has_its_cost_and_codes_but_no_literal() {
 
     let lines = output.json_lines();
     let log = |id: &str| {
-        lines[0]["request"]["query_logs"]
+        lines[1]["request"]["query_logs"]
             .as_array()
             .unwrap()
             .iter()
@@ -220,7 +225,7 @@ async fn a_log_has_its_cost_and_codes_but_no_literal() {
     assert!(paid["metadata"]["total_execution_time_ms"].is_number());
     assert_eq!(
         failed["sql"],
-        r#"SELECT "url" FROM "web"."hits" JOIN ? ON owner = ?"#
+        r#"SELECT "url" FROM "web"."hits" JOIN "gone" ON owner = ?"#
     );
     assert_eq!(
         (

@@ -120,7 +120,6 @@ async fn glues_own_numbers_go_only_by_choice_and_a_denied_bucket_gets_one_warnin
     rig.once("metrics").await.exits(0);
     let sent = rig.metrics();
     let exports = &sent["shop_raw.order_exports"];
-    let orders = &sent["shop.orders"];
     assert_eq!(
         (exports.row_count, exports.size_bytes),
         (Some(2150), Some(20033))
@@ -138,10 +137,7 @@ async fn glues_own_numbers_go_only_by_choice_and_a_denied_bucket_gets_one_warnin
         ),
         (Some(42), None)
     );
-    assert_eq!(
-        (orders.row_count, orders.size_bytes, orders.updated_at),
-        (None, None, None)
-    );
+    assert!(!sent.contains_key("shop.orders"));
     assert_eq!(
         rig.aws.count("ListObjectsV2") + rig.aws.count("GetObject"),
         0

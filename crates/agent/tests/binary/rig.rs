@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_athena-agent");
 /// Generous, as it only ends a test that has already failed.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Rig {
     pub aws: Aws,
@@ -53,7 +53,7 @@ impl Rig {
                 "endpoint": backend.url(),
                 "oauth_url": backend.oauth_url(),
             },
-            "tasks": {"allow_sql": true},
+            "tasks": {"allow_sql": true, "daily_scan_limit": "off"},
             "state": {"dir": folder.path().join("state")},
             "connections": {"lake": {"athena": {"region": "eu-west-1"}, "query_logs": {"pages_per_second": 1000}}},
         });
@@ -106,7 +106,7 @@ impl Rig {
     }
 
     pub async fn execute(&self, arguments: &[&str]) -> Output {
-        let output = tokio::time::timeout(PATIENCE, self.command(arguments).output()).await;
+        let output = tokio::time::timeout(TIMEOUT, self.command(arguments).output()).await;
         let output = output.expect("the command ends").unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Output {
@@ -233,7 +233,7 @@ impl Process {
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        tokio::time::timeout(PATIENCE, self.child.wait())
+        tokio::time::timeout(TIMEOUT, self.child.wait())
             .await
             .expect("it exits")
             .unwrap()
@@ -299,7 +299,7 @@ pub async fn until<T>(mut find: impl FnMut() -> Option<T>) -> T {
             }
         }
     };
-    tokio::time::timeout(PATIENCE, search)
+    tokio::time::timeout(TIMEOUT, search)
         .await
         .expect("it happens in time")
 }

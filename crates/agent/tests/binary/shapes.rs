@@ -81,14 +81,14 @@ async fn each_odd_table_keeps_what_can_be_read() {
     assert_eq!(columns(&rig, &of("lost")), ["id integer"]);
     assert_eq!(columns(&rig, &of("deep"))[0].matches("row(").count(), 120);
     assert_eq!(sent.definitions[&of("dialects")].sql, "SELECT a");
-    assert_eq!(sent.definitions[&of("untyped")].sql, "SELECT 1");
+    assert_eq!(sent.definitions[&of("untyped")].sql, "SELECT ?");
     assert!(!sent.schemas.contains_key(&of("bare")) && !sent.definitions.contains_key(&of("lost")));
     assert!(sent.objects.as_ref().unwrap()[&of("kept")].is_view);
     assert!(
         !sent.definitions.contains_key(&of("cut")),
         "Athena would not accept it"
     );
-    assert_eq!(rig.metrics()["odd.lost"].row_count, None);
+    assert!(!rig.metrics().contains_key("odd.lost"));
 }
 
 #[tokio::test]

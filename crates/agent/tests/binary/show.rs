@@ -64,7 +64,9 @@ async fn the_catalog_shows_as_a_table_json_or_csv() {
         .stdout;
     assert_eq!(
         csv.lines().nth(1),
-        Some(r#""shop_raw.cdn_logs",,29496,2026-12-31T06:37:35Z"#)
+        Some(
+            r#""shop_raw.cdn_logs",,29496,2026-12-31T06:37:35Z,10,"its count is in the files' footers: set `metrics.read_footers`""#
+        )
     );
     show(&rig, "tables --format dot").await.exits(2);
     assert_eq!(

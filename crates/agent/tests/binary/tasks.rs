@@ -95,9 +95,9 @@ async fn cycles_and_table_stats_run_on_request_and_start_no_query() {
     assert_eq!(
         spelled(row),
         [
-            "row_count=int:75",
+            "num_rows=int:75",
             "size_bytes=int:4096",
-            "updated_at=time:2026-01-02T03:04:05Z"
+            "last_loaded_at=time:2026-01-02T03:04:05Z"
         ]
     );
     assert_eq!(Vec::from_iter(rig.metrics().into_keys()), ["shop.orders"]);

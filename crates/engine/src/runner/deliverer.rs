@@ -40,6 +40,11 @@ impl Deliverer {
                 () = news, if likes_small_batches && !was_failing => {}
             }
             let request = outlet.trigger.take();
+            // The collection could not even open the store, and has reported why.
+            if request.is_some() && self.lane.connection.opened_store().await.is_none() {
+                request.into_iter().for_each(|request| request.finish(()));
+                continue;
+            }
             let resend = request
                 .as_ref()
                 .is_some_and(|request| request.resend_to == Some(outlet.destination.info().kind));

@@ -181,10 +181,16 @@ impl Runner {
         join_all(cycles.iter().map(request).collect::<Vec<_>>())
     }
 
-    /// When each cycle last began a collection that ended well. A new store has had none.
-    pub async fn last_collections(&self) -> Result<BTreeMap<Cycle, Time>, Error> {
+    /// When each cycle last began a run that ended well, and whose results the store still has.
+    pub async fn last_runs(&self) -> Result<BTreeMap<Cycle, Time>, Error> {
         let store = self.connection.store().await?;
-        Ok(store.read(|store| store.note::<CollectionTimes>()).await?.0)
+        let collected = store.read(|store| store.note::<CollectionTimes>()).await?.0;
+        let checkpoints = &self.connection.checkpoints;
+        let delivered = checkpoints
+            .read(|checkpoint| checkpoint.last_runs.clone())
+            .await?;
+        let earlier = |(cycle, at): (Cycle, Time)| Some((cycle, at.min(*delivered.get(&cycle)?)));
+        Ok(collected.into_iter().filter_map(earlier).collect())
     }
 
     /// The databases in scope that lie `within` a filter.
