@@ -6,7 +6,11 @@ tests:
     interval: 5m
     input_series:
       - {series: 'up{job="athena-agent"}', values: 1 0 1x60}
-      - {series: athena_agent_ready, values: 0 0 1x60}
+      - {series: athena_agent_connection_ready, values: 0 0 1x60}
+      - {series: 'athena_agent_delivery_failing{cycle="metrics"}', values: 0 1 1 0x60}
+      - {series: 'athena_agent_delivery_given_up_records_total{cycle="metrics"}', values: 0x60}
+      - {series: athena_agent_table_last_change_timestamp_seconds, values: 0x60}
+      - {series: athena_agent_table_rows, values: 100x20 90x40}
       - {series: 'athena_agent_cycle_interval_seconds{cycle="metrics"}', values: 300x60}
       - {series: 'athena_agent_cycle_duration_seconds{cycle="metrics"}', values: 3600x60}
       - {series: 'athena_agent_checkpoint_lag_seconds{cycle="metrics"}', values: 7200x60}
@@ -55,7 +59,9 @@ tests:
   - name: each lasting fault fires its alert
     interval: 5m
     input_series:
-      - {series: athena_agent_ready, values: 0x60}
+      - {series: 'athena_agent_connection_ready{connection="lake"}', values: 0x60}
+      - {series: 'athena_agent_delivery_failing{connection="lake", cycle="metrics", destination="synq"}', values: 1x60}
+      - {series: 'athena_agent_delivery_given_up_records_total{connection="lake", destination="synq"}', values: 0 1x60}
       - {series: 'athena_agent_cycle_interval_seconds{connection="lake", cycle="metrics"}', values: 3600x60}
       - {series: 'athena_agent_cycle_unreadable_objects{connection="lake", cycle="metrics"}', values: 2x60}
       - {series: 'athena_agent_cycle_rejected_records{connection="lake", cycle="query-logs"}', values: 3 0x60}
@@ -66,8 +72,18 @@ tests:
       - alertname: AthenaAgentNotReady
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: warning}
-            exp_annotations: {summary: "A cycle keeps failing, or none has finished. /readyz says which, and why."}
+          - exp_labels: {severity: warning, connection: lake}
+            exp_annotations: {summary: "A cycle of lake keeps failing, or none has finished. /status says why."}
+      - alertname: AthenaAgentDestinationFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, connection: lake, destination: synq}
+            exp_annotations: {summary: synq takes no records of lake. They wait in the store.}
+      - alertname: AthenaAgentRecordsGivenUp
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, connection: lake, destination: synq}
+            exp_annotations: {summary: synq refused records of lake for 7 days. The log names them.}
       - alertname: AthenaAgentNeverSucceeded
         eval_time: 4h
         exp_alerts:
@@ -82,7 +98,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: warning, connection: lake, cycle: query-logs}
-            exp_annotations: {summary: The backend refused 3 records of lake query-logs.}
+            exp_annotations: {summary: A destination refused 3 records of lake query-logs.}
       - alertname: AthenaAgentThrottled
         eval_time: 3h
         exp_alerts:
@@ -93,3 +109,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: The agent's AWS requests and queries cost over $5 in a day.}
+
+  - name: a stale table, rows that fell and a jump in spend fire, and their steady neighbours do not
+    interval: 5m
+    input_series:
+      - {series: 'athena_agent_table_last_change_timestamp_seconds{database="mart", table="stale"}', values: 0x400}
+      - {series: 'athena_agent_table_last_change_timestamp_seconds{database="mart", table="fresh"}', values: 0+300x400}
+      - {series: 'athena_agent_table_rows{database="mart", table="cut"}', values: 1000x12 500x24}
+      - {series: 'athena_agent_table_rows{database="mart", table="growing"}', values: 1000+10x36}
+      - {series: 'athena_agent_athena_cost_usd_total{connection="lake", workgroup="bi"}', values: 0+0.1x2016 202+1x288}
+      - {series: 'athena_agent_athena_cost_usd_total{connection="lake", workgroup="etl"}', values: 0+1x2305}
+    alert_rule_test:
+      - alertname: AthenaTableStale
+        eval_time: 28h
+        exp_alerts:
+          - exp_labels: {severity: warning, database: mart, table: stale}
+            exp_annotations: {summary: mart.stale has had no new data for over 26 hours.}
+      - alertname: AthenaTableRowsFell
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: mart, table: cut}
+            exp_annotations: {summary: mart.cut has lost over a fifth of its rows within a day.}
+      - alertname: AthenaSpendJumped
+        eval_time: 8d
+        exp_alerts:
+          - exp_labels: {severity: warning, connection: lake, workgroup: bi}
+            exp_annotations: {summary: Workgroup bi of lake spent over twice as much as on this day last week.}

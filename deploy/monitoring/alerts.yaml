@@ -29,11 +29,18 @@ groups:
           summary: "{{ $labels.connection }} {{ $labels.cycle }} has never ended well. Run `athena-agent check`."
 
       - alert: AthenaAgentNotReady
-        expr: athena_agent_ready == 0
+        expr: athena_agent_connection_ready == 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: A cycle keeps failing, or none has finished. /readyz says which, and why.
+          summary: "A cycle of {{ $labels.connection }} keeps failing, or none has finished. /status says why."
+
+      - alert: AthenaAgentDestinationFailing
+        expr: max without (cycle) (athena_agent_delivery_failing) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} takes no records of {{ $labels.connection }}. They wait in the store."
 
       - alert: AthenaAgentCannotReadObjects
         expr: athena_agent_cycle_unreadable_objects > 0
@@ -46,7 +53,13 @@ groups:
         expr: max_over_time(athena_agent_cycle_rejected_records[1h]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The backend refused {{ $value }} records of {{ $labels.connection }} {{ $labels.cycle }}."
+          summary: "A destination refused {{ $value }} records of {{ $labels.connection }} {{ $labels.cycle }}."
+
+      - alert: AthenaAgentRecordsGivenUp
+        expr: increase(athena_agent_delivery_given_up_records_total[1d]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.destination }} refused records of {{ $labels.connection }} for 7 days. The log names them."
 
       - alert: AthenaAgentThrottled
         expr: rate(athena_agent_aws_throttles_total[1h]) / rate(athena_agent_aws_calls_total[1h]) > 0.2
@@ -60,3 +73,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The agent's AWS requests and queries cost over $5 in a day.
+
+  # Examples: set their thresholds to suit your tables and your bill.
+  - name: athena-lake
+    rules:
+      - alert: AthenaTableStale
+        expr: time() - athena_agent_table_last_change_timestamp_seconds > 26 * 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.database }}.{{ $labels.table }} has had no new data for over 26 hours."
+
+      - alert: AthenaTableRowsFell
+        expr: athena_agent_table_rows < 0.8 * max_over_time(athena_agent_table_rows[1d])
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.database }}.{{ $labels.table }} has lost over a fifth of its rows within a day."
+
+      # The same day of the week is compared, and small sums are passed over.
+      - alert: AthenaSpendJumped
+        expr: |
+          sum by (connection, workgroup) (increase(athena_agent_athena_cost_usd_total[1d]))
+            > 10 + 2 * sum by (connection, workgroup) (increase(athena_agent_athena_cost_usd_total[1d] offset 7d))
+        labels: {severity: warning}
+        annotations:
+          summary: "Workgroup {{ $labels.workgroup }} of {{ $labels.connection }} spent over twice as much as on this day last week."
