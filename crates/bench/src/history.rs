@@ -8,16 +8,23 @@ use crate::rig::Rig;
 use crate::statements::Workload;
 use crate::{Row, lakes};
 
-const QUERIES: usize = 500_000;
+pub const QUERIES: usize = 500_000;
 const TABLES: usize = 2000;
 const WORKGROUPS: usize = 8;
 
-pub async fn backlog() -> Result<Vec<Row>> {
-    let (mut lake, week) = (lakes::plain(TABLES), Duration::from_hours(7 * 24));
+/// An account with a week of queries, which the agent may read as fast as it can.
+pub async fn rig_with_backlog() -> Result<Rig> {
+    let mut lake = lakes::plain(TABLES);
+    let week = Duration::from_hours(7 * 24);
     Workload::new(TABLES, WORKGROUPS).submit(&mut lake, QUERIES, Duration::ZERO..week);
     let mut rig = Rig::counting(lake).await?;
     rig.connection["query_logs"] =
         serde_json::json!({"lookback": "8d", "pages_per_second": 10_000});
+    Ok(rig)
+}
+
+pub async fn backlog() -> Result<Vec<Row>> {
+    let rig = rig_with_backlog().await?;
     rig.once("catalog").await?;
 
     let mut early_mib = 0.0;

@@ -1,7 +1,7 @@
 //! The accounts that are measured.
 
 use anyhow::{Context, Result};
-use athena_agent_sandbox::{Lake, hive_table, view};
+use athena_agent_sandbox::{Call, Lake, hive_table, view};
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -20,13 +20,26 @@ pub fn plain_table(number: usize) -> String {
     format!("{}.t_{number}", database(number))
 }
 
+/// As [`plain`], with one file in each table.
+pub fn of_one_file(tables: usize) -> Lake {
+    let mut lake = plain(tables);
+    for number in 0..tables {
+        let url = format!("s3://lake/{}/t_{number}/0.parquet", database(number));
+        lake.put_data_file(&url, FILE_BYTES, Utc::now());
+    }
+    lake
+}
+
+/// Whether the call lists a folder above those of the tables of [`plain`].
+pub fn is_shared_listing(call: &Call) -> bool {
+    let prefix = call.request["Prefix"].as_str().unwrap_or_default();
+    call.operation == "ListObjectsV2" && prefix.matches('/').count() < 2
+}
+
 /// 10,000 tables: 6,000 Hive, 1,000 Hive of 30 partitions, 2,000 Iceberg, 500 Delta and 500 views.
 pub fn mixed() -> Lake {
-    let (mut lake, now) = (plain(6000), Utc::now());
-    for number in 0..6000 {
-        let url = format!("s3://lake/{}/t_{number}/0.parquet", database(number));
-        lake.put_data_file(&url, FILE_BYTES, now);
-    }
+    let mut lake = of_one_file(6000);
+    let now = Utc::now();
     for number in 0..1000 {
         let (database, name) = (database(number), format!("daily_{number}"));
         let table = Partitioned::create(&mut lake, &database, &name, &["dt"]);

@@ -2,8 +2,10 @@
 
 mod calls;
 mod catalog;
+mod counts;
 mod daemon;
 mod datahub;
+mod destinations;
 mod history;
 mod lakes;
 mod metrics;
@@ -42,6 +44,16 @@ enum Case {
     Metadata,
     /// Metrics for a table with 200,000 partitions
     Partitions,
+    /// Memory for 16 such tables at once
+    Large,
+    /// Metrics for 6,000 small Hive tables, beside one listing each
+    Neighbours,
+    /// The footers of 100,000 files
+    Footers,
+    /// The AWS calls with three destinations
+    Destinations,
+    /// A backlog of 500,000 queries, with one destination down
+    Outage,
     /// A backlog of 500,000 queries
     History,
     /// The daemon's memory at rest, and over 1,000 cycles
@@ -63,6 +75,11 @@ impl Case {
             Self::Iceberg => metrics::iceberg().await,
             Self::Metadata => metrics::large_metadata().await,
             Self::Partitions => metrics::partitions().await,
+            Self::Large => metrics::many_large_tables().await,
+            Self::Neighbours => counts::neighbours().await,
+            Self::Footers => counts::footers().await,
+            Self::Destinations => destinations::calls().await,
+            Self::Outage => destinations::outage().await,
             Self::History => history::backlog().await,
             Self::Idle => daemon::idle().await,
             Self::Throttling => metrics::throttling().await,

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use athena_agent_sandbox::{AwsFault, Lake};
 use chrono::{DateTime, TimeDelta, Utc};
 use parking_lot::Mutex;
+use serde_json::json;
 
 use crate::Row;
 use crate::lakes::{self, Partitioned};
@@ -92,6 +93,34 @@ pub async fn partitions() -> Result<Vec<Row>> {
     Ok(vec![row.target("at most 1/10; right", is_met)])
 }
 
+pub async fn many_large_tables() -> Result<Vec<Row>> {
+    const TABLES: usize = 16;
+    let mut lake = Lake::empty();
+    let table = Partitioned::create(&mut lake, "logs", "events", &["dt", "shard"]);
+    for (days, shard) in itertools::iproduct!(1..=2000, 0..100) {
+        let at = Utc::now() - TimeDelta::days(days);
+        table.add(
+            &mut lake,
+            &[at.date_naive().to_string(), shard.to_string()],
+            at,
+        );
+    }
+    // The agent measures each link by itself, and the sandbox holds the partitions only once.
+    for number in 1..TABLES {
+        let target = json!({"DatabaseName": "logs", "Name": "events"});
+        lake.put_table(
+            "logs",
+            json!({"Name": format!("link_{number}"), "TargetTable": target}),
+        );
+    }
+    let rig = Rig::counting(lake).await?;
+    let usage = rig.once("metrics").await?;
+    rig.ensure_records("IngestObjectMetrics", TABLES)?;
+    let figure = format!("{:.0} MiB, in {:.0} s", usage.peak_mib, usage.seconds);
+    let row = Row::new("16 tables of 200,000 partitions", figure);
+    Ok(vec![row.target("at most 256 MiB", usage.peak_mib <= 256.0)])
+}
+
 pub async fn throttling() -> Result<Vec<Row>> {
     const TABLES: usize = 10_000;
     /// In seconds from the first S3 call.
@@ -104,6 +133,9 @@ pub async fn throttling() -> Result<Vec<Row>> {
     rig.aws.on_call(move |call| {
         if call.service != "s3" {
             return None;
+        }
+        if lakes::is_shared_listing(call) {
+            return Some(AwsFault::Denied);
         }
         let at = first
             .get_or_insert_with(Instant::now)

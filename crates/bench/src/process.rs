@@ -64,6 +64,10 @@ impl Process {
         self.memory("VmRSS").context("it has exited")
     }
 
+    pub fn peak_mib(&self) -> Result<f64> {
+        self.memory("VmHWM").context("it has exited")
+    }
+
     /// The part of it that is code, which the kernel can drop and read again.
     pub fn code_mib(&self) -> Result<f64> {
         self.memory("RssFile").context("it has exited")

@@ -20,6 +20,8 @@ pub struct Rig {
     pub backend: Backend,
     /// The config of the agent's one connection.
     pub connection: Value,
+    /// The config's `destinations`.
+    pub destinations: Value,
     folder: TempDir,
 }
 
@@ -28,10 +30,13 @@ impl Rig {
         let connection = json!({"athena": {"region": lake.region}});
         let aws = Aws::start(lake).await?;
         aws.set_latency(ROUND_TRIP);
+        let backend = Backend::start().await?;
+        backend.set_max_request_bytes(32 << 20);
         Ok(Self {
             aws,
-            backend: Backend::start().await?,
+            backend,
             connection,
+            destinations: Value::Null,
             folder: TempDir::new()?,
         })
     }
@@ -72,6 +77,7 @@ impl Rig {
                 "endpoint": self.backend.url(),
                 "oauth_url": self.backend.oauth_url(),
             },
+            "destinations": self.destinations,
             "state": {"dir": self.path("state")},
             "connections": {"lake": self.connection},
         });
