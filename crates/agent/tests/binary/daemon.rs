@@ -61,7 +61,9 @@ async fn cycles_run_on_their_own_schedules_and_show_on_the_admin_endpoints() {
 
 #[tokio::test]
 async fn only_a_cycle_that_is_due_runs_at_the_start() {
-    let rig = Rig::new(Lake::generated(2, 1)).await;
+    let mut rig = Rig::new(Lake::generated(2, 1)).await;
+    // Cycles that have one schedule would run together.
+    rig.connection()["schedule"] = json!({"catalog": "2h"});
     rig.once("catalog,metrics").await.exits(0);
     let mut checkpoint = rig.checkpoint();
     checkpoint["lastRuns"]["metrics"] = json!("2024-01-01T00:00:00Z");
