@@ -10,6 +10,7 @@ use chrono::TimeDelta;
 use tokio::sync::Mutex;
 
 use crate::delivery::{Destination, Origin, table_of_id};
+use crate::history::SeenPrepares;
 use crate::privacy::apply_policy;
 use crate::{Checkpoints, Error, Limits, Source};
 
@@ -63,6 +64,7 @@ pub struct Connection {
     /// Where its records go.
     pub destinations: Vec<Arc<dyn Destination>>,
     pub(crate) limits: Limits,
+    pub(crate) seen_prepares: SeenPrepares,
     location: StoreLocation,
     opened: Arc<Mutex<Option<Arc<Store>>>>,
 }
@@ -83,6 +85,7 @@ impl Connection {
             checkpoints: Arc::new(checkpoints),
             destinations,
             limits,
+            seen_prepares: SeenPrepares::default(),
             location,
             opened: Arc::default(),
         }

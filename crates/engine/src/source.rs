@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use athena_agent_model::{DatabaseName, Execution, Pattern, Table, TableName, Time};
+use athena_agent_model::{
+    DatabaseName, Execution, Pattern, PreparedStatement, Table, TableName, Time,
+};
 use athena_agent_sql::ViewEngine;
 use athena_agent_store::{ListingNotes, Measurement, Store, TableShape, UnmeasuredTable};
 use futures::stream::BoxStream;
@@ -63,6 +65,15 @@ pub trait Source: Send + Sync {
         period: Range<Time>,
         token: Option<String>,
     ) -> Result<QueryStarts, SourceError>;
+
+    /// A workgroup's prepared statement as it is now, or `None` if it has none of this name.
+    async fn prepared_statement(
+        &self,
+        _workgroup: &str,
+        _name: &str,
+    ) -> Result<Option<PreparedStatement>, SourceError> {
+        Ok(None)
+    }
 
     /// Deletes what it keeps of tables that `store` no longer has, and frees what it can. It may block.
     fn tidy(&self, _store: &Store) -> Result<(), athena_agent_store::Error> {

@@ -28,6 +28,7 @@ pub mod hudi;
 pub mod iceberg;
 mod json;
 mod limits;
+pub mod registry;
 mod schema;
 mod storage;
 

@@ -6,6 +6,7 @@ const MIB: usize = 1 << 20;
 
 pub const FILE: Limit = Limit(1024 * MIB, "1 GiB for a metadata file");
 pub const DEFINITION: Limit = Limit(4 * MIB, "4 MiB for a schema or a set of properties");
+pub const SCHEMA_DEPTH: Limit = Limit(100, "100 levels in a registered schema");
 pub const JSON_VALUE: Limit = Limit(16 * MIB, "16 MiB for one JSON value");
 pub const LOG_FILES: Limit = Limit(200_000, "200,000 files in a Delta log or Hudi timeline");
 

@@ -43,6 +43,15 @@ pub struct Execution {
     pub output_location: Option<String>,
 }
 
+/// A statement that a workgroup stores for `EXECUTE`. Its text is not redacted.
+#[derive(Clone)]
+pub struct PreparedStatement {
+    /// Its whole text.
+    pub sql: String,
+    /// When it was made or last replaced.
+    pub modified_at: Time,
+}
+
 /// Why a query failed.
 #[derive(Clone, Default)]
 pub struct Failure {

@@ -8,7 +8,7 @@ mod consumer;
 mod lake;
 mod server;
 
-pub use aws::{Answer, Aws, AwsFault, Call};
+pub use aws::{Answer, Aws, AwsFault, Call, Member};
 pub use backend::{Backend, BackendCall, BackendFault, Held, Received, Upload, dotted};
 pub use consumer::{Consumer, ConsumerCall, ConsumerFault};
 pub use lake::{

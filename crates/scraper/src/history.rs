@@ -5,13 +5,14 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use athena_agent_model::PreparedStatement;
 use aws_sdk_athena::operation::batch_get_query_execution::BatchGetQueryExecutionOutput;
 use futures::stream::{BoxStream, StreamExt};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 
 use crate::execution::{self, Engine};
-use crate::{Error, Execution, Operation, Scraper, aws};
+use crate::{Error, ErrorKind, Execution, Operation, Scraper, aws};
 
 const PAGE_SIZE: usize = 50;
 /// Athena allows four batch reads for each listing, and a burst of two seconds' calls.
@@ -22,12 +23,16 @@ const MAX_TRIES: u32 = 3;
 
 /// One rate per account and region, however many connections read it.
 #[derive(Default)]
-pub struct Quotas(Mutex<HashMap<String, Arc<Rates>>>);
+pub struct Quotas {
+    athena: Mutex<HashMap<String, Arc<Rates>>>,
+    cloudtrail: Mutex<HashMap<String, Arc<DefaultDirectRateLimiter>>>,
+}
 
 struct Rates {
     pages_per_second: f64,
     list: DefaultDirectRateLimiter,
     batch: DefaultDirectRateLimiter,
+    prepared: DefaultDirectRateLimiter,
 }
 
 impl Quotas {
@@ -37,14 +42,22 @@ impl Quotas {
                 pages_per_second,
                 list: limiter(pages_per_second),
                 batch: limiter(pages_per_second * BATCHES_PER_PAGE),
+                prepared: limiter(pages_per_second),
             })
         };
-        let mut all = self.0.lock();
+        let mut all = self.athena.lock();
         let rates = all.entry(instance).or_insert_with(fresh);
         if rates.pages_per_second != pages_per_second {
             *rates = fresh();
         }
         rates.clone()
+    }
+
+    /// CloudTrail allows two lookups a second, which all of an account's tools share. This is one, with no burst.
+    pub(crate) fn of_lookups(&self, instance: String) -> Arc<DefaultDirectRateLimiter> {
+        let fresh = || Arc::new(RateLimiter::direct(Quota::per_second(NonZeroU32::MIN)));
+        let mut all = self.cloudtrail.lock();
+        all.entry(instance).or_insert_with(fresh).clone()
     }
 }
 
@@ -126,7 +139,6 @@ impl History {
         let object = format!("workgroup {workgroup}");
         let name = object.clone();
         let fetch = move |token: Option<String>| {
-            let token = token.or(from.clone());
             let object = object.clone();
             async move {
                 let send = || {
@@ -156,7 +168,7 @@ impl History {
                 ))
             }
         };
-        aws::pages(name, fetch).boxed()
+        aws::pages_from(name, from, fetch).boxed()
     }
 
     /// The queries of one workgroup that have these ids.
@@ -194,6 +206,33 @@ impl History {
             }
         }
         Ok(batch)
+    }
+
+    /// A workgroup's prepared statement as it is now, or `None` if it has none of this name.
+    pub async fn prepared_statement(
+        &self,
+        workgroup: &str,
+        name: &str,
+    ) -> Result<Option<PreparedStatement>, Error> {
+        let inner = &self.scraper.0;
+        let object = format!("workgroup {workgroup}");
+        let send = || {
+            let request = inner.athena.get_prepared_statement();
+            request.work_group(workgroup).statement_name(name).send()
+        };
+        let operation = Operation::GetPreparedStatement;
+        let reply = (inner.caller).call_at_rate(operation, &object, &self.rates.prepared, send);
+        let found = match reply.await {
+            // A name that Athena does not accept is no statement's either.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => None,
+            reply => reply?.prepared_statement,
+        };
+        Ok(found.and_then(|found| {
+            Some(PreparedStatement {
+                sql: found.query_statement?,
+                modified_at: aws::time(found.last_modified_time?)?,
+            })
+        }))
     }
 
     async fn batch_get(

@@ -10,6 +10,7 @@
 
 mod aws;
 mod catalog;
+mod cloudtrail;
 mod document;
 mod error;
 mod execution;
@@ -17,6 +18,7 @@ mod history;
 mod memory;
 mod metadata_files;
 mod metrics;
+mod organizations;
 mod probe;
 mod query;
 mod s3;
@@ -28,11 +30,13 @@ mod workgroups;
 pub use athena_agent_model::{Execution, Failure, Prices, Timings};
 pub use aws::{Meter, Operation};
 pub use catalog::{Catalog, Database, Description, Discovery, Entry, Facts, TablePage, ViewBody};
+pub use cloudtrail::{QueryStart, QueryStarts};
 pub use document::{Creation, Document, Version};
 pub use error::{Error, ErrorKind};
 pub use history::{Batch, History, IdPage, Quotas};
 pub use memory::{MemoryBudget, Reservation};
 pub use metrics::{Measurement, Memo};
+pub use organizations::Account;
 pub use query::{
     Capabilities, DIALECT, Encryption, Outcome, QuerySettings, ResultColumn, Results, Statement,
     Value, WorkgroupResults,

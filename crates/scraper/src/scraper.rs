@@ -24,6 +24,7 @@ pub(crate) struct Inner {
     pub glue: Lazy<aws_sdk_glue::Client>,
     pub athena: Lazy<aws_sdk_athena::Client>,
     pub lake_formation: Lazy<aws_sdk_lakeformation::Client>,
+    pub cloudtrail: Lazy<aws_sdk_cloudtrail::Client>,
     pub s3: S3,
     /// With the agent's own credentials.
     own_s3: S3,
@@ -66,6 +67,7 @@ impl Scraper {
             glue: lazy_client(&session.working, aws_sdk_glue::Client::new),
             athena: lazy_client(&session.working, aws_sdk_athena::Client::new),
             lake_formation: lazy_client(&session.working, aws_sdk_lakeformation::Client::new),
+            cloudtrail: lazy_client(&session.working, aws_sdk_cloudtrail::Client::new),
             own_s3: s3.for_own_files(&session.own),
             s3,
             query_slots: Arc::new(Semaphore::new(settings.parallelism.max(1))),

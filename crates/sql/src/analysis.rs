@@ -41,7 +41,7 @@ pub struct Analysis {
     pub filter_names: BTreeSet<String>,
     /// The statement that a `PREPARE` stores.
     pub prepares: Option<Prepared>,
-    /// The name of the prepared statement that an `EXECUTE` runs, in lower case.
+    /// The name of the prepared statement that an `EXECUTE` runs, in the case that it was written in.
     pub executes: Option<String>,
 }
 

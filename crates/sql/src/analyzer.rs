@@ -108,7 +108,7 @@ impl Analyzer {
             }
             ["execute", name] | ["execute", name, "using", ..] if is_name(name) => {
                 return Arc::new(Analysis {
-                    executes: Some(unquote(name)),
+                    executes: Some(statement.code[1].text.trim_matches('"').to_owned()),
                     ..from_head(&statement.head(), default)
                 });
             }

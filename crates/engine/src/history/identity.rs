@@ -49,6 +49,7 @@ impl IdentityFinder {
             let anonymous = |execution| FinishedQuery {
                 execution,
                 principal: Principal::default(),
+                prepared_sql: None,
             };
             return (queries.into_iter().map(anonymous).collect(), Vec::new());
         }
@@ -87,6 +88,7 @@ impl IdentityFinder {
             ready.push(FinishedQuery {
                 execution,
                 principal,
+                prepared_sql: None,
             });
         }
         (ready, waiting)

@@ -4,6 +4,7 @@
 //! backlog. It stops when the next pass is asked for, so a backlog delays new queries by one cycle at most.
 
 mod identity;
+mod prepared;
 mod process;
 mod scan;
 mod window;
@@ -18,6 +19,8 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 use identity::IdentityFinder;
+pub(crate) use prepared::SeenPrepares;
+use prepared::StatementFinder;
 use scan::Scan;
 pub use workgroups::workgroups_to_read;
 
@@ -37,6 +40,7 @@ const MAX_RENEWED_LOOKUPS: u32 = 100;
 struct Pass<'a> {
     collection: &'a Collection,
     identities: IdentityFinder,
+    statements: StatementFinder,
     on_stored: &'a (dyn Fn() + Sync),
 }
 
@@ -50,6 +54,7 @@ pub(crate) async fn collect(
     let pass = Pass {
         collection,
         identities: IdentityFinder::default(),
+        statements: StatementFinder::default(),
         on_stored,
     };
     // By urgency, then by the pages read so far, so that workgroups take turns.

@@ -27,6 +27,15 @@ type StoreResult<T> = Result<T, athena_agent_store::Error>;
 pub(super) struct FinishedQuery {
     pub execution: Execution,
     pub principal: Principal,
+    /// The statement that it ran, if it is an `EXECUTE` and that is known.
+    pub prepared_sql: Option<Arc<str>>,
+}
+
+impl FinishedQuery {
+    /// The text that names its tables.
+    fn statement(&self) -> &str {
+        self.prepared_sql.as_deref().unwrap_or(&self.execution.sql)
+    }
 }
 
 /// Stores a page's queries together with the window that covers them. Tells whether there is news to deliver.
@@ -107,7 +116,7 @@ fn process(
         let analysis = match execution.is_duckdb {
             true => Arc::new(analyze_duckdb(&execution.sql)),
             false => collection.analyzer.lock().analyze(
-                &execution.sql,
+                query.statement(),
                 &default,
                 &schemas.at(finished_at(execution)),
             ),
@@ -142,24 +151,34 @@ impl QueryProcessor<'_, '_, '_> {
         let execution = &self.query.execution;
         let dialect = dialect_of(execution.is_duckdb);
         self.want_tables()?;
-        let text = (execution.sql.as_str(), dialect, &self.default);
-        let disclosure = self.schemas.read(|store| {
-            disclosure_of(store, self.scope, text, self.analysis, self.has_succeeded())
-        })?;
-        let redact = || {
-            redact_query(
-                &execution.sql,
-                dialect,
-                !self.has_succeeded(),
-                &self.default,
-                &self.schemas.latest(),
-            )
+        let disclosure_of = |sql: &str| {
+            let text = (sql, dialect, &self.default);
+            self.schemas.read(|store| {
+                disclosure_of(store, self.scope, text, self.analysis, self.has_succeeded())
+            })
         };
-        let redacted = (disclosure == Disclosure::Whole).then(redact);
-        let trace = self.write_trace(redacted.as_ref())?;
+        let mut disclosure = disclosure_of(&execution.sql)?;
+        if let Some(prepared) = &self.query.prepared_sql {
+            disclosure = disclosure.min(disclosure_of(prepared)?);
+        }
+        let redact = |sql: &str| {
+            let has_failed = !self.has_succeeded();
+            (disclosure == Disclosure::Whole).then(|| {
+                redact_query(
+                    sql,
+                    dialect,
+                    has_failed,
+                    &self.default,
+                    &self.schemas.latest(),
+                )
+            })
+        };
+        let redacted = redact(&execution.sql);
+        let prepared = self.query.prepared_sql.as_deref().and_then(redact);
+        let trace = self.write_trace(prepared.as_ref().or(redacted.as_ref()))?;
         let query = match disclosure {
             Disclosure::Nothing => None,
-            _ => Some(self.record(redacted)?),
+            _ => Some(self.record(redacted, prepared)?),
         };
         Ok((query, trace))
     }
@@ -265,7 +284,7 @@ impl QueryProcessor<'_, '_, '_> {
     }
 
     /// Without `redacted`, the record has neither text nor tables.
-    fn record(&self, redacted: Option<Redacted>) -> StoreResult<Query> {
+    fn record(&self, redacted: Option<Redacted>, prepared: Option<Redacted>) -> StoreResult<Query> {
         let execution = &self.query.execution;
         let analysis = self.analysis;
         let precision = match analysis.precision {
@@ -313,13 +332,18 @@ impl QueryProcessor<'_, '_, '_> {
             },
         };
         if let Some(redacted) = redacted {
-            self.add_text(&mut query, redacted)?;
+            self.add_text(&mut query, redacted, prepared)?;
             self.add_tables(&mut query.statement)?;
         }
         Ok(query)
     }
 
-    fn add_text(&self, query: &mut Query, redacted: Redacted) -> StoreResult<()> {
+    fn add_text(
+        &self,
+        query: &mut Query,
+        redacted: Redacted,
+        prepared: Option<Redacted>,
+    ) -> StoreResult<()> {
         let execution = &self.query.execution;
         let statement = &mut query.statement;
         statement.is_truncated = statement.is_redacted && redacted.is_truncated;
@@ -335,7 +359,10 @@ impl QueryProcessor<'_, '_, '_> {
         statement.client = client_of(&execution.sql);
         if self.has_succeeded() {
             // Only names that the stored text has too, as redaction may have hidden an alias.
-            let text = query.sql.to_lowercase();
+            let text = prepared
+                .as_ref()
+                .map_or(&query.sql, |it| &it.text)
+                .to_lowercase();
             statement.filter_names = self
                 .analysis
                 .filter_names
@@ -343,8 +370,9 @@ impl QueryProcessor<'_, '_, '_> {
                 .filter(|name| text.contains(*name))
                 .cloned()
                 .collect();
-            let is_plain_read =
-                self.analysis.kind == StatementKind::Select && !execution.sql.contains('?');
+            let is_plain_read = self.analysis.kind == StatementKind::Select
+                && prepared.is_none()
+                && !execution.sql.contains('?');
             query.details.exact_hash =
                 is_plain_read.then(|| digest(&(self.secret, &self.default, &execution.sql)));
         }

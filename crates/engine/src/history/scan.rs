@@ -139,6 +139,9 @@ impl<'a> Scan<'a> {
             let needed_one_page = self.window.cursors.len() == self.backlog_cursors;
             self.window.first_page = needed_one_page.then_some(page_digest);
         }
+        if answer.unanswered.is_empty() {
+            collection.connection.seen_prepares.note(&answer.found);
+        }
         self.store(answer, complete).await
     }
 
@@ -188,7 +191,8 @@ impl<'a> Scan<'a> {
                 None => open.push(query.id),
             }
         }
-        let (ready, waiting) = self.pass.identities.attach(collection, finished).await;
+        let (mut ready, waiting) = self.pass.identities.attach(collection, finished).await;
+        self.pass.statements.attach(collection, &mut ready).await?;
         open.extend(waiting);
         settled.extend(
             ready

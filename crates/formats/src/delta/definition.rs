@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use athena_agent_model::PartitionField;
+use athena_agent_model::{PartitionField, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -30,6 +30,8 @@ pub struct Definition {
     pub id: Option<String>,
     /// `None` while the table has no schema, as after the first commit of Databricks' pipelines.
     pub layout: Option<Layout>,
+    /// When the commit or checkpoint was written that the last `metaData` action was read from.
+    pub since: Option<Time>,
     has_metadata: bool,
     /// `None` until a `protocol` action is read.
     has_known_protocol: Option<bool>,

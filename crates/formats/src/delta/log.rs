@@ -46,7 +46,8 @@ impl Replay {
         }
     }
 
-    fn apply(&mut self, action: Action, location: &str) -> Result<(), Fault> {
+    /// `written` is the time of the action's file.
+    fn apply(&mut self, action: Action, written: Time, location: &str) -> Result<(), Fault> {
         if let Some(remove) = action.remove {
             self.files.push(remove.as_removed(location))?;
         }
@@ -59,7 +60,10 @@ impl Replay {
         if let Some(domain) = action.domain_metadata {
             self.definition.set_domain(&domain);
         }
-        self.metadata = action.meta_data.or(self.metadata.take());
+        if let Some(metadata) = action.meta_data {
+            self.metadata = Some(metadata);
+            self.definition.since = Some(written);
+        }
         Ok(())
     }
 }
@@ -96,7 +100,9 @@ impl<'a> Log<'a> {
         let files = Files::new(self.storage.allowance());
         let mut replay = Replay::new(Definition::default(), files, base);
         if let Some((_, parts)) = checkpoint {
-            self.read_checkpoint(parts, |action| replay.apply(action, self.location))?;
+            let written = parts.values().map(|part| part.modified).max();
+            let written = written.unwrap_or(Time::MAX_UTC);
+            self.read_checkpoint(parts, |action| replay.apply(action, written, self.location))?;
         }
         self.replay_commits(listing, replay)
     }
@@ -105,8 +111,9 @@ impl<'a> Log<'a> {
     pub fn replay_commits(&self, listing: &Listing, mut replay: Replay) -> Result<Replay, Error> {
         let first = self.check_commits(listing, replay.base)?;
         for (_, commit) in listing.commits.range(first..) {
-            let changed_at =
-                self.read_commit(commit, |action| replay.apply(action, self.location))?;
+            let changed_at = self.read_commit(commit, |action| {
+                replay.apply(action, commit.modified, self.location)
+            })?;
             replay.changed_at = changed_at.or(replay.changed_at);
         }
         let metadata = replay.metadata.take();

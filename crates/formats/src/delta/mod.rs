@@ -169,6 +169,11 @@ impl Table {
         self.definition.layout.as_ref()
     }
 
+    /// The time from which its log shows it to have had its current columns.
+    pub fn columns_since(&self) -> Option<Time> {
+        self.definition.since
+    }
+
     /// The layout, so that secrets can be masked before the table is stored.
     pub fn layout_mut(&mut self) -> Option<&mut Layout> {
         self.definition.layout.as_mut()

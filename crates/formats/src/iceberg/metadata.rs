@@ -1,9 +1,12 @@
 //! Streams a metadata file, keeping little of its history.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt;
 use std::io::{BufRead, BufReader, Read};
+use std::ops::RangeInclusive;
 
+use athena_agent_model::Time;
 use flate2::bufread::MultiGzDecoder;
 use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -49,6 +52,9 @@ pub struct Metadata {
     pub snapshots: Vec<Snapshot>,
     current_snapshot_id: Option<i64>,
     current_schema_id: Option<i64>,
+    highest_schema_id: Option<i64>,
+    /// The times of the first and last snapshot that was committed under each schema id.
+    schema_periods: HashMap<Option<i64>, RangeInclusive<i64>>,
     /// By id: the current one, and any that came before the current id was known.
     manifests: HashMap<i64, ManifestSource>,
     schemas: HashMap<i64, Box<RawValue>>,
@@ -75,6 +81,8 @@ impl Metadata {
             snapshots: Vec::new(),
             current_snapshot_id: None,
             current_schema_id: None,
+            highest_schema_id: None,
+            schema_periods: HashMap::new(),
             manifests: HashMap::new(),
             schemas: HashMap::new(),
             small_members: HashMap::new(),
@@ -110,6 +118,19 @@ impl Metadata {
         Some(listed.or(self.small_members.get("schema"))?.get())
     }
 
+    /// The time of the first snapshot under the current schema, if no other can have been current since.
+    pub fn schema_since(&self) -> Option<Time> {
+        // A table that returns to an earlier schema reuses its id, and no snapshot need show when.
+        let id = self
+            .current_schema_id
+            .filter(|id| Some(*id) == self.highest_schema_id)?;
+        let first = *self.schema_periods.get(&Some(id))?.start();
+        let mut periods = self.schema_periods.iter();
+        let is_unbroken =
+            periods.all(|(other, period)| *other == Some(id) || *period.end() <= first);
+        Time::from_timestamp_millis(first).filter(|_| is_unbroken)
+    }
+
     pub fn current_snapshot(&self) -> Option<i64> {
         self.current_snapshot_id.filter(|id| *id != NO_SNAPSHOT)
     }
@@ -133,6 +154,7 @@ impl Metadata {
         }
 
         let SchemaId { id } = serde_json::from_str(schema.get())?;
+        self.highest_schema_id = self.highest_schema_id.max(Some(id));
         if self.current_schema_id.is_none_or(|current| current == id) {
             self.memory.grow(ENTRY_BYTES + schema.get().len())?;
             self.schemas.insert(id, schema);
@@ -141,6 +163,17 @@ impl Metadata {
     }
 
     fn add_snapshot(&mut self, json: SnapshotJson) -> Result<(), Fault> {
+        let at = json.timestamp_ms;
+        match self.schema_periods.entry(json.schema_id) {
+            Entry::Occupied(mut entry) => {
+                let period = entry.get_mut();
+                *period = at.min(*period.start())..=at.max(*period.end());
+            }
+            Entry::Vacant(entry) => {
+                self.memory.grow(ENTRY_BYTES)?;
+                entry.insert(at..=at);
+            }
+        }
         let may_be_current = self
             .current_snapshot_id
             .is_none_or(|id| id == json.snapshot_id);

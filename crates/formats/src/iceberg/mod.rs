@@ -1,6 +1,6 @@
 //! Apache Iceberg tables, format versions 1 to 3.
 
-use athena_agent_model::{Metrics, Reason, StorageHealth};
+use athena_agent_model::{Metrics, Reason, StorageHealth, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::allowance::Claim;
@@ -31,6 +31,7 @@ pub struct Table {
     metadata_location: String,
     uuid: Option<String>,
     layout: Layout,
+    columns_since: Option<Time>,
     snapshots: u64,
     is_partitioned: bool,
     contents: Contents,
@@ -65,6 +66,7 @@ impl Table {
                 metadata_location: metadata_location.to_owned(),
                 uuid,
                 layout: layout::read(&metadata, storage.allowance())?,
+                columns_since: metadata.schema_since(),
                 snapshots: metadata.snapshots.len() as u64,
                 is_partitioned: layout::was_ever_partitioned(&metadata)?,
                 contents: Contents::of(&mut metadata, previous.and_then(Table::history)),
@@ -80,6 +82,11 @@ impl Table {
     /// The current schema, partition spec and sort order.
     pub fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    /// The time from which its snapshots show it to have had its current columns.
+    pub fn columns_since(&self) -> Option<Time> {
+        self.columns_since
     }
 
     /// The layout, so that secrets can be masked before the table is stored.

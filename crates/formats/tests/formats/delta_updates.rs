@@ -118,6 +118,23 @@ fn a_cache_that_is_behind_or_ahead_gives_the_same_numbers() {
     assert_eq!(rows(&read(&lake, Some(second))), Some(3));
 }
 
+#[test]
+fn columns_date_from_the_file_with_the_last_definition() {
+    // Each file is written a second after the one before.
+    let since = |table: &Table| table.columns_since().unwrap().timestamp();
+    let mut lake = started();
+    lake.commit(1, &[add("b", 1)]);
+    let first = read(&lake, None);
+    assert_eq!(since(&first), 1);
+
+    lake.commit(2, &[metadata(serde_json::json!([{"name": "a", "type": "long"}]))]);
+    lake.commit(3, &[]);
+    lake.checkpoint(3, &[add("a", 5), add("b", 1)]);
+    assert_eq!(since(&read(&lake, Some(first))), 3);
+    // A checkpoint does not say since when its definition has held.
+    assert_eq!(since(&read(&lake, None)), 5);
+}
+
 proptest! {
     #![proptest_config(seeded(48))]
 
@@ -144,7 +161,11 @@ proptest! {
                 let table = read(&lake, previous);
                 let expected = (Some(live.values().sum()), Some(10 * live.len() as u64), Some(version as i64));
                 prop_assert_eq!(numbers(table.numbers().metrics), expected);
-                prop_assert_eq!(&table, &read(&lake, None));
+                let fresh = read(&lake, None);
+                prop_assert_eq!(table.identity(), fresh.identity());
+                prop_assert_eq!(table.layout(), fresh.layout());
+                prop_assert_eq!(table.numbers(), fresh.numbers());
+                prop_assert!(table.columns_since() <= fresh.columns_since());
                 previous = Some(table);
             }
         }

@@ -56,6 +56,40 @@ fn a_long_history_does_not_grow_the_cached_table() {
 }
 
 #[test]
+fn columns_date_from_the_first_snapshot_that_had_them() {
+    // The snapshots' times are 1, 2, 3 and so on.
+    for (snapshot_schemas, current, highest, expected) in [
+        (json!([0, 0, 0]), 0, 0, Some(1)),
+        (json!([0, 1, 1]), 1, 1, Some(2)),
+        (json!([null, 0]), 0, 0, Some(2)),
+        // Nothing was committed since the schema changed.
+        (json!([0, 0]), 1, 1, None),
+        // It went back to an earlier schema.
+        (json!([0, 0]), 0, 1, None),
+        (json!([1, 0, 1]), 1, 1, None),
+    ] {
+        let snapshots = (1..)
+            .zip(snapshot_schemas.as_array().unwrap())
+            .map(|(id, schema)| {
+                let mut snapshot = snapshot(id, json!({"operation": "append"}));
+                snapshot["schema-id"] = schema.clone();
+                snapshot
+            });
+        let schemas = (0..=highest).map(|id| json!({"schema-id": id, "fields": []}));
+        let changes = json!({"schemas": Value::from_iter(schemas), "current-schema-id": current});
+        let lake = table(&Vec::from_iter(snapshots), changes);
+        let since = iceberg::Table::read(&lake, METADATA, None)
+            .unwrap()
+            .columns_since();
+        assert_eq!(
+            since.map(|at| at.timestamp_millis()),
+            expected,
+            "{snapshot_schemas}"
+        );
+    }
+}
+
+#[test]
 fn oversized_properties_are_refused() {
     let lake = table(&[], json!({"properties": {"a": "x".repeat(4 << 20)}}));
     assert!(matches!(lake.read(METADATA), Err(Error::TooLarge { .. })));

@@ -15,4 +15,5 @@ mod iceberg_writer;
 mod lake;
 mod memory;
 mod real_writers;
+mod registry;
 mod schemas;

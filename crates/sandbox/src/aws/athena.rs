@@ -26,6 +26,13 @@ pub(super) fn serve(shared: &Arc<Shared>, request: &Request) -> Result<String> {
         }
         "BatchGetQueryExecution" => batch(shared, request),
         "ListQueryExecutions" => list(&shared.lake.lock(), request),
+        "GetPreparedStatement" => {
+            let lake = shared.lake.lock();
+            let (_, listing) = workgroup(&lake, request)?;
+            let missing = || Error::new(400, "ResourceNotFoundException", "No such statement");
+            let statement = listing.prepared.get(request.text("StatementName"));
+            Ok(json!({"PreparedStatement": statement.ok_or_else(missing)?}).to_string())
+        }
         "ListWorkGroups" => {
             let lake = shared.lake.lock();
             let page = Page::new(request, 50)?;

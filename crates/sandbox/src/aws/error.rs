@@ -53,7 +53,9 @@ impl Error {
         let message = format!("User is not authorized to perform: {service}:{operation}");
         match service {
             "s3" | "sts" => Self::new(403, "AccessDenied", message),
-            "glue" | "athena" => Self::new(400, "AccessDeniedException", message),
+            "glue" | "athena" | "cloudtrail" | "organizations" => {
+                Self::new(400, "AccessDeniedException", message)
+            }
             _ => Self::new(403, "AccessDeniedException", message),
         }
     }
@@ -64,6 +66,7 @@ impl Error {
             (AwsFault::Denied, _) => return Some(Self::denied(call)),
             (AwsFault::Throttle, "s3") => (503, "SlowDown"),
             (AwsFault::Throttle, "sts") => (400, "Throttling"),
+            (AwsFault::Throttle, "organizations") => (400, "TooManyRequestsException"),
             (AwsFault::Throttle, _) => (400, "ThrottlingException"),
             (AwsFault::Internal, "s3") => (500, "InternalError"),
             (AwsFault::Internal, "sts") => (500, "InternalFailure"),

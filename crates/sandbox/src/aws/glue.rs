@@ -55,6 +55,12 @@ pub(super) fn serve(lake: &Lake, request: &Request) -> Result<String> {
             Ok(format!(r#"{{"Table":{table}}}"#))
         }
         ("glue", "GetPartitions") => partitions(lake, request),
+        ("glue", "GetSchemaVersion") => {
+            let version = lake.schema_version(&request.call.request);
+            Ok(version
+                .ok_or_else(|| not_found("Schema", "version"))?
+                .to_string())
+        }
         ("glue", "GetCatalogs") => catalogs(lake, request),
         ("lakeformation", "GetResourceLFTags") => tags(lake, request),
         _ => Err(Error::denied(&request.call)),

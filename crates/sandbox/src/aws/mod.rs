@@ -1,11 +1,13 @@
-//! Glue, Athena, S3, STS and Lake Formation on one port.
+//! Glue, Athena, S3, STS, Lake Formation, CloudTrail and Organizations on one port.
 
 mod athena;
 mod athena_metadata;
 mod athena_queries;
+mod cloudtrail;
 mod error;
 mod expression;
 mod glue;
+mod organizations;
 mod paging;
 mod route;
 mod s3;
@@ -25,12 +27,14 @@ use serde_json::Value;
 use tonic::transport::Identity;
 
 use self::athena_queries::Engine;
+pub use self::organizations::Member;
 use crate::{Lake, server::Server};
 
 /// A request, as a hook sees it.
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// `glue`, `athena`, `s3`, `sts`, `lakeformation`, `container` (credentials) or `unknown`.
+    /// `glue`, `athena`, `s3`, `sts`, `lakeformation`, `cloudtrail`, `organizations`,
+    /// `container` (credentials) or `unknown`.
     pub service: &'static str,
     /// Such as `GetTables`.
     pub operation: String,
@@ -106,6 +110,25 @@ struct Shared {
     engine: Mutex<Engine>,
     runs: Mutex<athena_queries::Runs>,
     unprocessed: Mutex<HashSet<String>>,
+    /// The organization's other accounts, by id.
+    members: Mutex<BTreeMap<String, Member>>,
+}
+
+impl Shared {
+    fn new(lake: Lake) -> Arc<Self> {
+        Arc::new(Self {
+            lake: Mutex::new(lake),
+            hook: Mutex::default(),
+            calls: Mutex::default(),
+            latency: Mutex::default(),
+            page_size: Mutex::new(usize::MAX),
+            sessions: Mutex::default(),
+            engine: Mutex::new(Engine::Function(Arc::new(athena_queries::trivia))),
+            runs: Mutex::default(),
+            unprocessed: Mutex::default(),
+            members: Mutex::default(),
+        })
+    }
 }
 
 /// A running account. It stops when dropped.
@@ -124,17 +147,7 @@ fn router(shared: &Arc<Shared>) -> Router {
 impl Aws {
     /// Serves `lake` on a free loopback port.
     pub async fn start(lake: Lake) -> io::Result<Self> {
-        let shared = Arc::new(Shared {
-            lake: Mutex::new(lake),
-            hook: Mutex::default(),
-            calls: Mutex::default(),
-            latency: Mutex::default(),
-            page_size: Mutex::new(usize::MAX),
-            sessions: Mutex::default(),
-            engine: Mutex::new(Engine::Function(Arc::new(athena_queries::trivia))),
-            runs: Mutex::default(),
-            unprocessed: Mutex::default(),
-        });
+        let shared = Shared::new(lake);
         let server = Server::start(router(&shared), None).await?;
         let tls = None;
         Ok(Self {

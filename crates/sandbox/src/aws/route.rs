@@ -11,9 +11,9 @@ use http::{Method, StatusCode, request::Parts};
 use serde_json::{Value, json};
 
 use super::{
-    AwsFault, Call, Shared, athena,
+    AwsFault, Call, Member, Shared, athena, cloudtrail,
     error::{Error, JSON, Result, XML},
-    glue, s3,
+    glue, organizations, s3,
 };
 use crate::{lake::text, server::cut_connection};
 
@@ -57,6 +57,8 @@ impl Request {
         let (service, operation, request) = match (target, signed_for) {
             (Some(("AWSGlue", operation)), _) => ("glue", operation.into(), json()),
             (Some(("AmazonAthena", operation)), _) => ("athena", operation.into(), json()),
+            (Some((_, operation)), "cloudtrail") => ("cloudtrail", operation.into(), json()),
+            (Some((_, operation)), "organizations") => ("organizations", operation.into(), json()),
             (Some((_, operation)), _) => ("unknown", operation.into(), json()),
             (None, "lakeformation") => ("lakeformation", path.trim_matches('/').into(), json()),
             (None, "s3") => {
@@ -138,6 +140,20 @@ pub(super) async fn serve(
     response
 }
 
+/// The member account that a call is made in, or whose role it assumes.
+fn member_for(shared: &Shared, request: &Request) -> Result<Option<Member>> {
+    let assumed = request["RoleArn"].as_str().map(str::to_owned);
+    let acting = || shared.sessions.lock().arn(&request.call.access_key);
+    let arn = assumed.clone().or_else(acting).unwrap_or_default();
+    let account = arn.split(':').nth(4).unwrap_or_default();
+    match shared.members.lock().get(account) {
+        Some(member) if assumed.is_some() && !member.trusts(request) => {
+            Err(Error::denied(&request.call))
+        }
+        member => Ok(member.cloned()),
+    }
+}
+
 fn answer(shared: &Arc<Shared>, request: &Request) -> Result<Response> {
     let call = &request.call;
     let expired = shared.sessions.lock().is_expired(&call.access_key);
@@ -154,12 +170,16 @@ fn answer(shared: &Arc<Shared>, request: &Request) -> Result<Response> {
     if call.access_key.is_empty() && !needs_no_key {
         return Err(Error::denied(call));
     }
+    let member = member_for(shared, request)?;
+    let account = member.as_ref().map_or(shared, |member| &member.shared);
     let (content_type, body) = match call.service {
-        "s3" => return s3::serve(&mut shared.lake.lock(), request),
-        "glue" | "lakeformation" => (JSON, glue::serve(&shared.lake.lock(), request)?),
-        "athena" => (JSON, athena::serve(shared, request)?),
+        "s3" => return s3::serve(&mut account.lake.lock(), request),
+        "glue" | "lakeformation" => (JSON, glue::serve(&account.lake.lock(), request)?),
+        "athena" => (JSON, athena::serve(account, request)?),
+        "cloudtrail" => (JSON, cloudtrail::serve(&account.lake.lock(), request)?),
+        "organizations" => (JSON, organizations::serve(shared, account, request)?),
         "sts" | "container" => {
-            let account = shared.lake.lock().account_id.clone();
+            let account = account.lake.lock().account_id.clone();
             let mut sessions = shared.sessions.lock();
             match call.service {
                 "sts" => (XML, sessions.serve(&account, request)?),

@@ -1,4 +1,5 @@
-//! Identity and temporary credentials. Any role may be assumed, and leads into the lake's account.
+//! Identity and temporary credentials. A member account's role leads into that account.
+//! Any other may be assumed too, and leads into the lake's.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -33,6 +34,10 @@ impl Sessions {
     pub fn is_expired(&self, access_key: &str) -> bool {
         let session = self.by_access_key.get(access_key);
         session.is_some_and(|session| session.expires <= Utc::now())
+    }
+
+    pub fn arn(&self, access_key: &str) -> Option<String> {
+        Some(self.by_access_key.get(access_key)?.arn.clone())
     }
 
     pub fn expire_all(&mut self) {

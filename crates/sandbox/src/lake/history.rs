@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
@@ -10,7 +11,7 @@ use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Lake, epoch, merge};
+use super::{Lake, caller::Caller, epoch, merge};
 
 /// How a workgroup is set up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +58,8 @@ pub(crate) struct Listing {
     pub setup: WorkGroup,
     /// By submission in epoch milliseconds, then by arrival.
     pub ids: BTreeMap<(i64, usize), Uuid>,
+    /// Each `PreparedStatement`, by name.
+    pub prepared: BTreeMap<String, Value>,
 }
 
 /// One query execution, built up from [`Query::new`].
@@ -67,11 +70,13 @@ pub struct Query {
     workgroup: Cow<'static, str>,
     database: Cow<'static, str>,
     pub(crate) state: &'static str,
-    submitted: DateTime<Utc>,
+    pub(crate) submitted: DateTime<Utc>,
     finished: DateTime<Utc>,
     pub(crate) scanned: u64,
     pub(crate) error: Option<Box<str>>,
     pub(crate) patches: Vec<Value>,
+    pub(crate) caller: Caller,
+    event_delay: Option<Duration>,
 }
 
 impl Query {
@@ -87,6 +92,8 @@ impl Query {
             scanned: 0,
             error: None,
             patches: Vec::new(),
+            caller: Caller::default(),
+            event_delay: Some(Duration::ZERO),
         };
         query.age(Duration::from_secs(600))
     }
@@ -144,6 +151,28 @@ impl Query {
         self
     }
 
+    /// Has a session of this role start it, in place of the IAM user `sandbox`.
+    pub fn role(mut self, role: &str, session: &str) -> Self {
+        self.caller = Caller::Role(Arc::new((role.into(), session.into())));
+        self
+    }
+
+    /// Sets the whole `userIdentity` of its CloudTrail event.
+    pub fn user_identity(mut self, identity: Value) -> Self {
+        self.caller = Caller::Other(Arc::new(identity));
+        self
+    }
+
+    /// Sets how long after its submission CloudTrail has its event, or with `None` never.
+    pub fn event_delay(mut self, delay: Option<Duration>) -> Self {
+        self.event_delay = delay;
+        self
+    }
+
+    pub(crate) fn event_arrives(&self) -> Option<DateTime<Utc>> {
+        Some(self.submitted + self.event_delay?)
+    }
+
     pub(crate) fn is_finished(&self) -> bool {
         !matches!(self.state, "QUEUED" | "RUNNING")
     }
@@ -196,6 +225,10 @@ impl History {
         self.queries.get(&id.parse().ok()?)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&Uuid, &Query)> {
+        self.queries.iter()
+    }
+
     pub fn query_mut(&mut self, id: &str) -> Option<&mut Query> {
         self.queries.get_mut(&id.parse().ok()?)
     }
@@ -226,6 +259,31 @@ impl Lake {
         listing.or_default().ids.insert(place, id);
         history.queries.insert(id, query);
         id.to_string()
+    }
+
+    /// Lets CloudTrail have a query's event from now on.
+    pub fn deliver_event(&mut self, id: &str) {
+        if let Some(query) = self.history.query_mut(id) {
+            query.event_delay = Some(Duration::ZERO);
+        }
+    }
+
+    /// Adds or replaces a workgroup's prepared statement. A `PREPARE` in the history does not.
+    pub fn put_prepared_statement(
+        &mut self,
+        workgroup: &str,
+        name: &str,
+        sql: &str,
+        at: DateTime<Utc>,
+    ) {
+        let statement = json!({
+            "WorkGroupName": workgroup,
+            "StatementName": name,
+            "QueryStatement": sql,
+            "LastModifiedTime": epoch(at),
+        });
+        let listing = self.history.workgroups.entry(workgroup.into());
+        listing.or_default().prepared.insert(name.into(), statement);
     }
 
     /// Ends a query now, as `SUCCEEDED`, `FAILED` or `CANCELLED`.

@@ -1,10 +1,12 @@
 //! The contents of a simulated AWS account.
 
+mod caller;
 mod catalog;
 mod commits;
 mod data_files;
 mod history;
 mod objects;
+mod registry;
 mod shapes;
 mod shop;
 
@@ -45,6 +47,8 @@ pub struct Lake {
     pub(crate) objects: BTreeMap<String, Object>,
     pub(crate) buckets: BTreeMap<String, Bucket>,
     pub(crate) history: History,
+    /// The versions of each registered schema, by its ARN.
+    schemas: BTreeMap<String, Vec<Value>>,
 }
 
 #[derive(Clone, Default)]
@@ -66,6 +70,7 @@ impl Lake {
             objects: BTreeMap::new(),
             buckets: BTreeMap::new(),
             history: History::default(),
+            schemas: BTreeMap::new(),
         };
         lake.put_workgroup("primary", WorkGroup::Plain);
         lake

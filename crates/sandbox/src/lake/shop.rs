@@ -38,7 +38,16 @@ impl Lake {
             }
         }
         lake.put_workgroup("dashboards", WorkGroup::Enforced);
-        for query in dashboards().chain(pipelines()).chain(by_hand()) {
+        let dashboards =
+            dashboards().map(|query| query.role("shop-dashboards", "i-0a1b2c3d4e5f60718"));
+        let pipelines = pipelines().map(|query| query.role("shop-etl", "dbt"));
+        let logins = ["analyst@example.com", "support@example.com"]
+            .into_iter()
+            .cycle();
+        let by_hand = by_hand()
+            .zip(logins)
+            .map(|(query, login)| query.role("AWSReservedSSO_Analyst_0a1b2c3d4e5f6a7b", login));
+        for query in dashboards.chain(pipelines).chain(by_hand) {
             lake.add_query(query);
         }
         lake

@@ -22,7 +22,7 @@ pub use meter::Meter;
 pub(crate) use network::Network;
 pub use operation::Operation;
 pub(crate) use page_budget::{PageReservation, reserved_while_read};
-pub(crate) use paging::pages;
+pub(crate) use paging::{pages, pages_from};
 pub(crate) use session::Session;
 
 use athena_agent_model::Time;

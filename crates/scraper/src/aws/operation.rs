@@ -39,6 +39,7 @@ operations! {
     GetTables => "glue:GetTables",
     GetTable => "glue:GetTable",
     GetPartitions => "glue:GetPartitions",
+    GetSchemaVersion => "glue:GetSchemaVersion",
     GetResourceLFTags => "lakeformation:GetResourceLFTags",
     ListObjectsV2 => "s3:ListBucket",
     GetObject => "s3:GetObject",
@@ -53,10 +54,13 @@ operations! {
     GetWorkGroup => "athena:GetWorkGroup",
     ListQueryExecutions => "athena:ListQueryExecutions",
     BatchGetQueryExecution => "athena:BatchGetQueryExecution",
+    GetPreparedStatement => "athena:GetPreparedStatement",
     StartQueryExecution => "athena:StartQueryExecution",
     GetQueryExecution => "athena:GetQueryExecution",
     GetQueryResults => "athena:GetQueryResults",
     StopQueryExecution => "athena:StopQueryExecution",
+    LookupEvents => "cloudtrail:LookupEvents",
+    ListAccounts => "organizations:ListAccounts",
 }
 
 impl Operation {
@@ -82,7 +86,10 @@ impl Operation {
     pub(crate) fn has_private_errors(self) -> bool {
         matches!(
             self,
-            Self::StartQueryExecution | Self::GetQueryResults | Self::GetPartitions
+            Self::StartQueryExecution
+                | Self::GetQueryResults
+                | Self::GetPartitions
+                | Self::GetPreparedStatement
         )
     }
 }

@@ -17,8 +17,19 @@ pub(crate) fn pages<T, F>(
 where
     F: Future<Output = Result<(T, Option<String>), Error>>,
 {
+    pages_from(object, None, fetch)
+}
+
+/// As [`pages`], from the token that an earlier page gave.
+pub(crate) fn pages_from<T, F>(
+    object: String,
+    mut token: Option<String>,
+    fetch: impl Fn(Option<String>) -> F,
+) -> impl Stream<Item = Result<T, Error>>
+where
+    F: Future<Output = Result<(T, Option<String>), Error>>,
+{
     async_stream::try_stream! {
-        let mut token = None;
         let mut repeats = 0;
         loop {
             let (page, next) = fetch(token.clone()).await?;

@@ -214,7 +214,7 @@ fn each_prepare_gives_its_own_name_and_text() {
     }
     assert_eq!(
         analyze("EXECUTE Find USING 1").executes.as_deref(),
-        Some("find")
+        Some("Find")
     );
 }
 

@@ -1,0 +1,23 @@
+//! CloudTrail, Organizations and prepared statements, read through the real SDKs from the sandbox.
+
+mod cloudtrail;
+mod organizations;
+mod prepared;
+
+use athena_agent_sandbox::Aws;
+use athena_agent_scraper::{Scraper, Settings, Shared, StaticKeys};
+
+fn settings(aws: &Aws) -> Settings {
+    let mut settings = Settings::new("eu-west-1");
+    settings.access.endpoint_url = Some(aws.url());
+    settings.access.keys = Some(StaticKeys {
+        access_key_id: "dummy".into(),
+        secret_access_key: "dummy".into(),
+        session_token: None,
+    });
+    settings
+}
+
+async fn scraper(aws: &Aws) -> Scraper {
+    Scraper::new(settings(aws), Shared::default()).await
+}
