@@ -45,6 +45,13 @@ Parameters:
       Unless it is false, the role can read every file in the data buckets.
     AllowedPattern: true|false|.*[.*].*
     Default: "false"
+  QueryIdentity:
+    Type: String
+    Description: >-
+      Send who ran each query: the IAM role, or the user too.
+      Unless it is off, the role can read this region's CloudTrail event history, of every service.
+    AllowedValues: ["off", role, user]
+    Default: "off"
   Vpc:
     Type: AWS::EC2::VPC::Id
   Subnets:
@@ -67,6 +74,7 @@ Parameters:
 Conditions:
   RunsSql: !Equals [!Ref AllowSql, "true"]
   ReadsFooters: !Not [!Equals [!Ref ReadFooters, "false"]]
+  ReadsIdentity: !Not [!Equals [!Ref QueryIdentity, "off"]]
   IsScraped: !Not [!Equals [!Ref PrometheusSecurityGroup, ""]]
   Notifies: !Not [!Equals [!Ref AlarmTopicArn, ""]]
 
@@ -162,10 +170,15 @@ Resources:
                 Resource: !Split
                   - ","
                   - !Sub
-                    - ${Folder}/*/metadata/*.avro,${File}/*.metadata.json*,${Log}/*_delta_log/*
+                    - "${Folder}/*/metadata/*.avro,${File}/*.metadata.json*,\
+                      ${List}/*/snap-*-????-????????????.avro,${Manifest}/*-????-????????????-m*.avro,\
+                      ${Log}/*_delta_log/*,${Timeline}/*.hoodie/*.replacecommit"
                     - Folder: !Join ["/*/metadata/*.avro,", !Ref DataBucketArns]
                       File: !Join ["/*.metadata.json*,", !Ref DataBucketArns]
+                      List: !Join ["/*/snap-*-????-????????????.avro,", !Ref DataBucketArns]
+                      Manifest: !Join ["/*-????-????????????-m*.avro,", !Ref DataBucketArns]
                       Log: !Join ["/*_delta_log/*,", !Ref DataBucketArns]
+                      Timeline: !Join ["/*.hoodie/*.replacecommit,", !Ref DataBucketArns]
               - !If
                 - ReadsFooters
                 - Sid: ReadFooters
@@ -183,8 +196,15 @@ Resources:
                 Resource: "*"
               - Sid: ReadHistory
                 Effect: Allow
-                Action: [athena:ListQueryExecutions, athena:BatchGetQueryExecution]
+                Action: [athena:ListQueryExecutions, athena:BatchGetQueryExecution, athena:GetPreparedStatement]
                 Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:workgroup/*
+              - !If
+                - ReadsIdentity
+                - Sid: ReadWhoRanQueries
+                  Effect: Allow
+                  Action: cloudtrail:LookupEvents
+                  Resource: "*"
+                - !Ref AWS::NoValue
               - Sid: KeepTheCheckpoint
                 Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
@@ -298,6 +318,8 @@ Resources:
               Value: !Ref Scope
             - Name: !Sub ATHENA_AGENT_CONNECTIONS__${ConnectionId}__METRICS__READ_FOOTERS
               Value: !Ref ReadFooters
+            - Name: !Sub ATHENA_AGENT_CONNECTIONS__${ConnectionId}__QUERY_LOGS__IDENTITY
+              Value: !Ref QueryIdentity
             - Name: !Sub ATHENA_AGENT_CONNECTIONS__${ConnectionId}__QUERY__OUTPUT_LOCATION
               Value: !Sub s3://${Bucket}/results/
           Secrets:

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use athena_agent_model::{Pattern, Scope};
+use athena_agent_model::{Identity, Pattern, Scope};
 use athena_agent_scraper::{QuerySettings, Settings};
 use athena_agent_store::Cycle;
 use schemars::JsonSchema;
@@ -210,6 +210,9 @@ pub struct QueryLogs {
     pub lookback: Span,
     /// With `none`, SQL is sent as it was written, literals and comments included.
     pub obfuscation: Obfuscation,
+    /// Whether each query names the IAM `role` that ran it, or the `user` too. It is read from CloudTrail.
+    #[schemars(extend("type" = "string", "enum" = ["off", "role", "user"]))]
+    pub identity: Identity,
     /// An edge that no query has shown for this long is withdrawn.
     pub lineage_expiry: Span,
     /// Listings of 50 queries a second. The default is half of an account's standard quota.
@@ -223,6 +226,7 @@ impl Default for QueryLogs {
             workgroups: vec![Pattern::default()],
             lookback: Span(Duration::from_hours(24)),
             obfuscation: Obfuscation::RedactLiterals,
+            identity: Identity::Off,
             lineage_expiry: Span(Duration::from_hours(35 * 24)),
             pages_per_second: scraper_defaults().history_pages_per_second,
         }

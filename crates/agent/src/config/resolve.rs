@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use athena_agent_destinations::synq::{self, ClientSecret, Synq};
-use athena_agent_model::{HISTORY_KEPT, Identity, Policy};
+use athena_agent_model::{HISTORY_KEPT, Policy};
 use athena_agent_scraper::{Prices, S3Url};
 use athena_agent_store::ConnectionFolder;
 
@@ -96,7 +96,7 @@ impl Loaded {
                 workgroups: query_logs.workgroups.clone(),
                 redacts_queries: query_logs.obfuscation == Obfuscation::RedactLiterals,
                 redacts_views: catalog.obfuscation == Obfuscation::RedactLiterals,
-                identity: Identity::Off,
+                identity: query_logs.identity,
                 tag_parameters: catalog.tag_parameters.clone(),
                 lake_formation_tags: catalog.lake_formation_tags,
             },

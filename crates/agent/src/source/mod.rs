@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use athena_agent_engine::source::{
-    Discovery, Executions, IdPage, Measured, QueryStarts, TablePage,
+    Discovery, Executions, IdPage, Measured, QueryStart, QueryStarts, TablePage,
 };
 use athena_agent_engine::{Source, SourceError, SourceErrorKind};
-use athena_agent_model::{DatabaseName, TableName, Time};
+use athena_agent_model::{DatabaseName, PreparedStatement, TableName, Time};
 use athena_agent_scraper::{self as scraper, ErrorKind, History, Scraper, Settings};
 use athena_agent_store::{
     ConnectionFolder, Measurement, SqliteReaderState, Store, UnmeasuredTable,
@@ -153,10 +153,25 @@ impl Source for AwsSource {
 
     async fn query_starts(
         &self,
-        _: Range<Time>,
-        _: Option<String>,
+        period: Range<Time>,
+        token: Option<String>,
     ) -> Result<QueryStarts, SourceError> {
-        Ok(QueryStarts::default())
+        let page = self.scraper.query_starts(period, token).await;
+        let page = page.map_err(source_error)?;
+        Ok(QueryStarts {
+            starts: page.starts.into_iter().map(query_start).collect(),
+            oldest: page.oldest,
+            next: page.next,
+        })
+    }
+
+    async fn prepared_statement(
+        &self,
+        workgroup: &str,
+        name: &str,
+    ) -> Result<Option<PreparedStatement>, SourceError> {
+        let found = self.history().await?.prepared_statement(workgroup, name);
+        found.await.map_err(source_error)
     }
 
     fn tidy(&self, store: &Store) -> Result<(), athena_agent_store::Error> {
@@ -166,6 +181,14 @@ impl Source for AwsSource {
         self.reader_state.close();
         Ok(())
     }
+}
+
+fn query_start(start: scraper::QueryStart) -> Arc<QueryStart> {
+    Arc::new(QueryStart {
+        query_id: start.query_id,
+        role: start.role,
+        user: start.user,
+    })
 }
 
 fn measured(found: scraper::Measurement) -> Measured {

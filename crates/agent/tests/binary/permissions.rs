@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use athena_agent_model::Pattern;
-use athena_agent_sandbox::{AwsFault, Call, Lake, WorkGroup};
+use athena_agent_sandbox::{AwsFault, Call, Lake, WorkGroup, hive_table};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -108,7 +108,14 @@ async fn enforce_the_policy(rig: &Rig) -> (Value, Arc<Mutex<BTreeSet<String>>>) 
 
 #[tokio::test]
 async fn without_sql_the_policy_is_exactly_what_the_cycles_use() {
-    let mut rig = Rig::new(Lake::shop()).await;
+    let mut lake = Lake::shop();
+    let schema = json!({"properties": {"id": {"type": "integer"}}});
+    let version = lake.register_schema("events", "JSON", &schema.to_string());
+    let mut table = hive_table("events", "s3://example-shop-lake/events", &[]);
+    table["StorageDescriptor"]["SchemaReference"] = json!({"SchemaVersionId": version});
+    lake.put_table("shop_registered", table);
+    let mut rig = Rig::new(lake).await;
+    rig.connection()["query_logs"]["identity"] = json!("role");
     rig.config["tasks"]["allow_sql"] = json!(false);
     rig.config["state"]["checkpoint_url"] = json!("s3://state/agent");
     rig.connection()["catalog"]["lake_formation_tags"] = json!(true);
@@ -118,10 +125,9 @@ async fn without_sql_the_policy_is_exactly_what_the_cycles_use() {
         + &rig.once("catalog,metrics").await.exits(0).stderr;
     assert!(!log.contains("WARN"), "{log}");
     rig.execute(&["check"]).await.exits(0);
+    rig.aws.lake().drop_database("shop_registered");
+    rig.once("catalog").await.exits(0);
 
-    // Only a table that is dropped, linked or in the Schema Registry takes these.
-    used.lock()
-        .extend(["glue:GetDatabase", "glue:GetSchemaVersion"].map(str::to_owned));
     let granted = policy["Statement"]
         .as_array()
         .unwrap()
@@ -153,6 +159,34 @@ async fn without_sql_the_policy_is_exactly_what_the_cycles_use() {
             "{action} on {resource}"
         );
     }
+}
+
+#[tokio::test]
+async fn the_default_policy_reads_each_formats_metadata_wherever_it_lies() {
+    let rig = Rig::new(Lake::empty()).await;
+    let (policy, _) = enforce_the_policy(&rig).await;
+    let uuid = "89289631-8bc8-4ebb-ae36-b621b2873c57";
+    for (key, is_metadata) in [
+        (format!("meta/snap-3598685315543808797-1-{uuid}.avro"), true),
+        (format!("meta/{uuid}-m12.avro"), true),
+        (".hoodie/20260101120000000.replacecommit".to_owned(), true),
+        (".hoodie/timeline/1_2.replacecommit".to_owned(), true),
+        (format!("data/00000-0-{uuid}-00001.avro"), false),
+        (
+            format!("data/20260101_120000_00001_abcde-{uuid}.avro"),
+            false,
+        ),
+        ("snap-shots/part-m-00000.avro".to_owned(), false),
+        (".hoodie/metadata/files/a.hfile".to_owned(), false),
+    ] {
+        let object = [format!("arn:aws:s3:::lake/t/{key}")];
+        assert_eq!(
+            allows(&policy, "s3:GetObject", &object),
+            is_metadata,
+            "{key}"
+        );
+    }
+    assert!(!allows(&policy, "cloudtrail:LookupEvents", &[]));
 }
 
 #[tokio::test]
@@ -275,7 +309,9 @@ async fn check_passes_with_a_line_for_each_need_and_starts_no_query() {
 #[tokio::test]
 async fn check_names_the_action_or_setting_to_fix() {
     let mut rig = Rig::new(Lake::shop()).await;
+    rig.connection()["query_logs"]["identity"] = json!("role");
     for (operation, fix) in [
+        ("LookupEvents", "cloudtrail:LookupEvents"),
         ("GetDatabases", "glue:GetDatabases"),
         ("GetTables", "glue:GetTables"),
         ("ListWorkGroups", "athena:ListWorkGroups"),

@@ -127,7 +127,10 @@ fn columns_date_from_the_file_with_the_last_definition() {
     let first = read(&lake, None);
     assert_eq!(since(&first), 1);
 
-    lake.commit(2, &[metadata(serde_json::json!([{"name": "a", "type": "long"}]))]);
+    lake.commit(
+        2,
+        &[metadata(serde_json::json!([{"name": "a", "type": "long"}]))],
+    );
     lake.commit(3, &[]);
     lake.checkpoint(3, &[add("a", 5), add("b", 1)]);
     assert_eq!(since(&read(&lake, Some(first))), 3);

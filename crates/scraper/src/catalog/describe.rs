@@ -7,7 +7,7 @@ use athena_agent_model::{
 use itertools::Itertools;
 
 use super::{Address, Entry, Facts, Storage, ViewBody, ddl};
-use crate::{Error, ErrorKind, Scraper};
+use crate::{Error, ErrorKind, Scraper, aws};
 
 /// All that could be read of one table or view.
 #[derive(Debug)]
@@ -56,8 +56,11 @@ impl Scraper {
             .0
     }
 
-    async fn read_definition(&self, mut entry: Entry, previous: Facts) -> (Description, Entry) {
-        let mut facts = Facts::default();
+    async fn read_definition(&self, mut entry: Entry, mut previous: Facts) -> (Description, Entry) {
+        let mut facts = Facts {
+            registered_schema: previous.registered_schema.take(),
+            ..Facts::default()
+        };
         let mut problems = Vec::new();
         if entry.glue.target_table().is_some() {
             problems.extend(Box::pin(self.follow_link(&mut entry)).await.err());
@@ -83,6 +86,15 @@ impl Scraper {
             .layout()
             .cloned()
             .unwrap_or_else(|| entry.layout());
+        if facts.storage.layout().is_none() {
+            let read = self.read_registered_schema(&entry, &mut facts.registered_schema);
+            problems.extend(read.await.err());
+        } else {
+            facts.registered_schema = None;
+        }
+        if let Some(schema) = &facts.registered_schema {
+            schema.add_to(&mut layout.columns);
+        }
         layout.comment = layout.comment.or_else(|| entry.comment());
         let mut body = None;
         let sql = if kind == ObjectKind::Table {
@@ -117,7 +129,8 @@ impl Scraper {
             table,
             view: body,
             updated_at,
-            columns_since: updated_at,
+            columns_since: columns_since(&entry, &facts, updated_at)
+                .filter(|_| problems.is_empty() || facts.registered_schema.is_none()),
             version: entry.glue.version_id().and_then(|id| id.parse().ok()),
             is_degraded: !problems.is_empty()
                 || has_own_metadata && facts.storage.layout().is_none(),
@@ -151,6 +164,27 @@ impl Scraper {
             .ok_or_else(gone)?;
         entry.address = Some(address);
         Ok(())
+    }
+}
+
+/// Glue's `updated_at` moves with each commit to an Iceberg table, and need not move when a Delta table
+/// or the latest version of a registered schema changes.
+fn columns_since(entry: &Entry, facts: &Facts, updated_at: Option<Time>) -> Option<Time> {
+    // Its files may be older than its name.
+    let created_at = entry.glue.create_time.and_then(aws::time);
+    let once_created = |since: Option<Time>| since.and(since.max(created_at));
+    match (&facts.storage, &facts.registered_schema) {
+        (_, Some(schema)) if schema.follows_latest() => None,
+        (Storage::Iceberg { table, .. }, _) if let Ok(table) = table.current() => {
+            let since = once_created(table.columns_since());
+            since.into_iter().chain(updated_at).min()
+        }
+        (Storage::Delta { table, .. }, _) if facts.storage.layout().is_some() => {
+            once_created(table.current().ok()?.columns_since())
+        }
+        // These columns are from an earlier read.
+        _ if facts.storage.layout().is_some() => None,
+        _ => updated_at,
     }
 }
 

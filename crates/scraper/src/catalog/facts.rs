@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Storage;
+use super::registry::RegisteredSchema;
 use crate::ErrorKind;
 
 /// Opaque knowledge of one table. Keep it, in any serde format, and hand it back.
@@ -12,12 +13,13 @@ pub struct Facts {
     /// Why the table's own metadata, or a link's target, could not be read this time.
     pub(crate) unread: Option<ErrorKind>,
     pub(crate) athena_ddl: Option<AthenaDdl>,
+    pub(crate) registered_schema: Option<RegisteredSchema>,
 }
 
 impl Facts {
     /// Whether nothing is lost by not keeping them.
     pub fn is_empty(&self) -> bool {
-        !self.is_measurable() && self.athena_ddl.is_none()
+        !self.is_measurable() && self.athena_ddl.is_none() && self.registered_schema.is_none()
     }
 
     /// Whether it has data, or is a link whose target could not be read and so may have.

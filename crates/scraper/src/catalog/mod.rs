@@ -10,6 +10,7 @@ mod facts;
 mod federated;
 mod hive;
 mod list;
+mod registry;
 mod secrets;
 mod storage;
 mod tags;

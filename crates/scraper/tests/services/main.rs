@@ -1,8 +1,9 @@
-//! CloudTrail, Organizations and prepared statements, read through the real SDKs from the sandbox.
+//! CloudTrail, Organizations, prepared statements and registered schemas, read through the real SDKs.
 
 mod cloudtrail;
 mod organizations;
 mod prepared;
+mod registry;
 
 use athena_agent_sandbox::Aws;
 use athena_agent_scraper::{Scraper, Settings, Shared, StaticKeys};

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use athena_agent_engine::{Counters, workgroups_to_read};
+use athena_agent_model::Identity;
 use athena_agent_scraper::S3Url;
+use chrono::TimeDelta;
 
 use super::Checker;
 use super::verdicts::Verdicts;
@@ -33,7 +35,27 @@ impl Checker<'_> {
                     .await?;
                 Ok(format!("the history of {name} can be read"))
             };
-            verdicts.probe(&self.label("workgroup"), read).await?;
+            if verdicts.probe(&self.label("workgroup"), read).await?
+                && let Err(error) = engine
+                    .source
+                    .prepared_statement(&name, "athena_agent_check")
+                    .await
+            {
+                let warning =
+                    format!("{error}; until then, `EXECUTE` goes without tables and lineage");
+                verdicts.print("warn", &self.label("workgroup"), &warning)?;
+            }
+        }
+        if engine.settings.policy.identity != Identity::Off {
+            let look_up = async {
+                let now = engine.source.now();
+                engine
+                    .source
+                    .query_starts(now - TimeDelta::hours(1)..now, None)
+                    .await?;
+                Ok("it can tell who ran a query".to_owned())
+            };
+            verdicts.probe(&self.label("cloudtrail"), look_up).await?;
         }
         Ok(())
     }

@@ -41,7 +41,7 @@ impl Policy {
         // A table may name its schema by a version's id alone, which IAM does not tie to a registry.
         self.allow(
             "ReadRegisteredSchemas",
-            ["glue:GetSchemaVersion"],
+            [Operation::GetSchemaVersion.action()],
             any_resource(),
         );
 

@@ -5,6 +5,7 @@ mod catalogs;
 mod queries;
 
 use anyhow::Result;
+use athena_agent_model::Identity;
 use athena_agent_scraper::{Operation, S3Url, Settings};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -14,8 +15,16 @@ use super::target::only_connection;
 use crate::cli::IamPolicy;
 use crate::config::{Connection, Invalid, Purpose, Schedule, Sources};
 
-/// Where Iceberg and Delta keep their metadata.
-const METADATA_KEYS: [&str; 3] = ["*/metadata/*.avro", "*.metadata.json*", "*_delta_log/*"];
+/// Where Iceberg, Delta and Hudi keep the metadata that is read.
+const METADATA_KEYS: [&str; 6] = [
+    "*/metadata/*.avro",
+    "*.metadata.json*",
+    // Iceberg's manifest lists and manifests, wherever `write.metadata.path` puts them. Each has a UUID in its name.
+    "*/snap-*-????-????????????.avro",
+    "*-????-????????????-m*.avro",
+    "*_delta_log/*",
+    "*.hoodie/*.replacecommit",
+];
 
 /// The statements of an IAM policy.
 #[derive(Default)]
@@ -142,11 +151,19 @@ impl Policy {
             actions([
                 Operation::ListQueryExecutions,
                 Operation::BatchGetQueryExecution,
+                Operation::GetPreparedStatement,
             ]),
             workgroups
                 .iter()
                 .map(|pattern| arns.athena("workgroup", pattern.as_str())),
         );
+        if connection.query_logs.identity != Identity::Off {
+            self.allow(
+                "ReadWhoRanQueries",
+                actions([Operation::LookupEvents]),
+                any_resource(),
+            );
+        }
     }
 
     fn allow_checkpoint(&mut self, arns: &Arns, checkpoint: &S3Url) {
