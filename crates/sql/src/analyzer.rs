@@ -107,8 +107,9 @@ impl Analyzer {
                 });
             }
             ["execute", name] | ["execute", name, "using", ..] if is_name(name) => {
+                let as_written = source.original(&statement.code[1]);
                 return Arc::new(Analysis {
-                    executes: Some(statement.code[1].text.trim_matches('"').to_owned()),
+                    executes: Some(as_written.trim_matches('"').to_owned()),
                     ..from_head(&statement.head(), default)
                 });
             }

@@ -163,7 +163,8 @@ async fn without_sql_the_policy_is_exactly_what_the_cycles_use() {
 
 #[tokio::test]
 async fn the_default_policy_reads_each_formats_metadata_wherever_it_lies() {
-    let rig = Rig::new(Lake::empty()).await;
+    let mut rig = Rig::new(Lake::empty()).await;
+    rig.config["tasks"] = json!({});
     let (policy, _) = enforce_the_policy(&rig).await;
     let uuid = "89289631-8bc8-4ebb-ae36-b621b2873c57";
     for (key, is_metadata) in [
