@@ -15,6 +15,8 @@ pub struct TableReads<'a> {
     store: &'a Transaction<'a>,
     indexes: HashMap<TableName, TableIndex>,
     tables: Vec<KnownTable>,
+    /// Kept between statements only for its memory.
+    seen: HashSet<TableIndex>,
 }
 
 struct KnownTable {
@@ -40,6 +42,7 @@ impl<'a> TableReads<'a> {
             store,
             indexes: HashMap::default(),
             tables: Vec::new(),
+            seen: HashSet::default(),
         }
     }
 
@@ -79,7 +82,8 @@ impl<'a> TableReads<'a> {
         names: impl IntoIterator<Item = &'n TableName>,
     ) -> Result<Scan, Error> {
         let mut scan = Scan::default();
-        let mut seen = HashSet::default();
+        let mut seen = std::mem::take(&mut self.seen);
+        seen.clear();
         let indexes = names.into_iter().map(|name| self.index_of(name));
         let mut pending: Vec<_> = indexes.collect::<Result<_, _>>()?;
         while let Some(index) = pending.pop() {
@@ -101,6 +105,7 @@ impl<'a> TableReads<'a> {
                 }
             }
         }
+        self.seen = seen;
         Ok(scan)
     }
 

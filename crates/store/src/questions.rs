@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use athena_agent_model::{LineageSource, Metrics, TableName, Time};
+use athena_agent_model::{LineageSource, Metrics, StatementSummary, TableName, Time};
 
 use crate::encoding::{Blob, Key, Millis, digest};
-use crate::{Error, LineageRecord, QueryCost, QueryFilter, Transaction};
+use crate::retention::day_of;
+use crate::{Error, LineageRecord, StatementId, Transaction};
 
 /// One set of a table's numbers, and when it was seen to hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,17 +34,19 @@ impl Transaction<'_> {
         self.rows(sql, [], |row| Ok(row.get::<_, Key<_>>(0)?.0))
     }
 
-    /// As [`Self::each_query_cost`], for a `visit` that reads the store too. It gives the first error.
-    pub fn try_each_query_cost(
+    /// Gives `visit` each statement that a query has had since the day of `since`, until it fails.
+    ///
+    /// This is several times as quick as asking for each by its id.
+    pub fn each_statement(
         &self,
-        filter: &QueryFilter,
-        mut visit: impl FnMut(QueryCost<'_>) -> Result<(), Error>,
+        since: Time,
+        mut visit: impl FnMut(StatementId, StatementSummary) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut outcome = Ok(());
-        self.each_query_cost(filter, |run| {
-            if outcome.is_ok() {
-                outcome = visit(run);
-            }
+        let sql = "SELECT id, summary FROM statements WHERE last_day >= ?1";
+        self.each_row(sql, [day_of(since)], |row| {
+            outcome = visit(row.get(0)?, row.get::<_, Blob<_>>(1)?.0);
+            Ok(outcome.is_ok())
         })?;
         outcome
     }

@@ -1,9 +1,8 @@
 //! Gives each run a number for its value of each key, so that adding it up copies no text.
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use athena_agent_model::{Client, Time};
+use athena_agent_model::{Client, StatementSummary, Time};
 use athena_agent_store::{Error, QueryCost, StatementId, Transaction};
 use foldhash::HashMap;
 
@@ -25,7 +24,7 @@ pub(super) struct RunLabels<'a> {
 
 pub(super) struct Labels<'a> {
     wanted: Vec<CostKey>,
-    needs_statements: bool,
+    /// Empty unless a key depends on the statement.
     statements: HashMap<StatementId, StatementLabels>,
     values: Values<'a>,
 }
@@ -47,39 +46,44 @@ struct Values<'a> {
 }
 
 impl<'a> Labels<'a> {
-    pub fn new(store: &'a Transaction<'a>, wanted: Vec<CostKey>) -> Self {
+    /// For the runs from `since` on.
+    pub fn load(
+        store: &'a Transaction<'a>,
+        wanted: Vec<CostKey>,
+        since: Time,
+    ) -> Result<Self, Error> {
         use CostKey::{Day, Role, User, Workgroup};
-        Self {
-            needs_statements: (wanted.iter())
-                .any(|key| !matches!(key, Workgroup | Day | Role | User)),
-            wanted,
-            statements: HashMap::default(),
-            values: Values {
-                store,
-                tables: TableReads::new(store),
-                names: Vec::new(),
-                name_labels: HashMap::default(),
-                patterns: Vec::new(),
-                pattern_labels: HashMap::default(),
-            },
+        let mut values = Values {
+            store,
+            tables: TableReads::new(store),
+            names: Vec::new(),
+            name_labels: HashMap::default(),
+            patterns: Vec::new(),
+            pattern_labels: HashMap::default(),
+        };
+        let mut statements = HashMap::default();
+        if wanted
+            .iter()
+            .any(|key| !matches!(key, Workgroup | Day | Role | User))
+        {
+            store.each_statement(since, |id, summary| {
+                statements.insert(id, values.of_statement(id, summary, &wanted)?);
+                Ok(())
+            })?;
         }
+        Ok(Self {
+            wanted,
+            statements,
+            values,
+        })
     }
 
-    pub fn of(&mut self, run: &QueryCost<'_>) -> Result<RunLabels<'_>, Error> {
+    pub fn of(&mut self, run: &QueryCost<'_>) -> RunLabels<'_> {
+        let statement = self.statements.get(&run.statement);
         let mut labels = RunLabels {
-            by_key: [NO_LABEL; KEY_COUNT],
-            scan: None,
+            by_key: statement.map_or([NO_LABEL; KEY_COUNT], |statement| statement.by_key),
+            scan: statement.map(|statement| &statement.scan),
         };
-        if self.needs_statements {
-            let statement = match self.statements.entry(run.statement) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    new.insert(self.values.of_statement(run.statement, &self.wanted)?)
-                }
-            };
-            labels.by_key = statement.by_key;
-            labels.scan = Some(&statement.scan);
-        }
         for &key in &self.wanted {
             labels.by_key[key as usize] = match key {
                 CostKey::Workgroup => self.values.of_name(Some(run.workgroup)),
@@ -90,7 +94,7 @@ impl<'a> Labels<'a> {
                 _ => continue,
             };
         }
-        Ok(labels)
+        labels
     }
 
     pub fn text(&self, key: CostKey, label: Label) -> Result<Option<Arc<str>>, Error> {
@@ -115,9 +119,9 @@ impl Values<'_> {
     fn of_statement(
         &mut self,
         id: StatementId,
+        mut summary: StatementSummary,
         wanted: &[CostKey],
     ) -> Result<StatementLabels, Error> {
-        let mut summary = self.store.statement_summary(id)?;
         let client = summary.client.take();
         let client = client.as_ref();
         let mut labels = StatementLabels {

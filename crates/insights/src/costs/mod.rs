@@ -153,6 +153,8 @@ impl CostRow {
 pub struct Costs {
     /// The parts. Their dollars and bytes add up to the total.
     pub rows: Vec<CostRow>,
+    /// How many rows [`Breakdown::top`] left out.
+    pub omitted_rows: usize,
     /// All queries of the period.
     pub total: Spend,
     /// All queries of the period before. It is zero unless the breakdown is compared.
@@ -190,20 +192,19 @@ pub fn costs_by_each(
         until: period.end,
     };
     let keys = breakdowns.iter().flat_map(Breakdown::keys).copied();
-    let mut labels = Labels::new(store, keys.unique().collect());
+    let mut labels = Labels::load(store, keys.unique().collect(), filter.since)?;
     let mut sums: Vec<_> = breakdowns.iter().map(Sums::new).collect();
-    store.try_each_query_cost(&filter, |mut run| {
+    store.each_query_cost(&filter, |mut run| {
         let is_before = run.finished_at < period.start;
         if is_before {
             run.finished_at += period.end - period.start;
         }
-        let run_labels = labels.of(&run)?;
+        let run_labels = labels.of(&run);
         for sums in &mut sums {
             if sums.breakdown.is_compared || !is_before {
                 sums.add(&run, &run_labels, is_before);
             }
         }
-        Ok(())
     })?;
     sums.into_iter().map(|sums| sums.finish(&labels)).collect()
 }
@@ -266,6 +267,7 @@ impl<'a> Sums<'a> {
                 })
                 .then_with(|| a.cmp(b))
         });
+        let omitted_rows = groups.len().saturating_sub(self.breakdown.limit);
         groups.truncate(self.breakdown.limit);
 
         // Rows share each text, as a pattern's can be long.
@@ -290,6 +292,7 @@ impl<'a> Sums<'a> {
         }
         Ok(Costs {
             rows,
+            omitted_rows,
             total: self.total[0],
             total_before: self.total[1],
         })

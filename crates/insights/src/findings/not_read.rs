@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 use athena_agent_model::{ChangeKind, ObjectKind, Pattern, StatementSummary, TableName, Time};
 use athena_agent_store::{Error, HistoryStatus, Settings, StatementId, Transaction, digest};
 use foldhash::{HashMap, HashSet};
-use itertools::Itertools;
 
 use super::catalog::{Catalog, TableFacts};
 use super::history::{History, MONTH, StatementUse};
@@ -162,16 +161,18 @@ impl Reads {
     fn find(store: &Transaction<'_>, catalog: &Catalog, history: &History) -> Result<Self, Error> {
         let mut reads = Self::default();
         let mut named = HashMap::default();
-        for (id, used) in history.statements.iter().sorted_by_key(|(id, _)| **id) {
-            let statement = store.statement_summary(*id)?;
-            if !reads.add_view_definition(&statement) {
-                reads.add_untraced(store, *id, &statement, used)?;
+        store.each_statement(Time::MIN_UTC, |id, statement| {
+            if let Some(used) = history.statements.get(&id)
+                && !reads.add_view_definition(&statement)
+            {
+                reads.add_untraced(store, id, &statement, used)?;
                 for name in statement.inputs {
                     let last: &mut Time = named.entry(name).or_default();
                     *last = used.last_success.unwrap_or_default().max(*last);
                 }
             }
-        }
+            Ok(())
+        })?;
         let databases = store.databases()?;
         let database_links = store.database_links()?;
         for (name, at) in named {
