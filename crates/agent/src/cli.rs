@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
+use athena_agent_insights::CostKey;
+use athena_agent_model::{QueryStatus, Time};
 use athena_agent_store::Cycle;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::config::{Encryption, Size, Span};
@@ -128,23 +130,28 @@ pub enum Shown {
     Definitions(Filter),
     /// Partitioning, bucketing and sort order
     Constraints(Filter),
-    /// Finished queries, as they would be sent
-    Queries(Since),
-    /// What queries cost
-    Costs {
-        /// What to add up by; a query's cost is split evenly over the tables that it reads
-        #[arg(long, default_value = "workgroup", ignore_case = true)]
-        by: CostKey,
+    /// What changed in the catalog, and what that affects
+    Changes {
         #[command(flatten)]
-        since: Since,
+        filter: Filter,
+        /// How far back to look [default: all that is kept]
+        #[arg(long, value_name = "DURATION")]
+        since: Option<Span>,
     },
     /// What feeds what, from views and from query history
     Lineage {
-        /// Only what feeds DATABASE.TABLE, and what that feeds
-        table: Option<String>,
+        /// Only what feeds this, and what it feeds
+        #[arg(value_name = "DATABASE.TABLE[.COLUMN]")]
+        name: Option<String>,
         #[command(flatten)]
         since: Since,
     },
+    /// Finished queries, newest first, as they would be sent
+    Queries(QueryFilters),
+    /// What queries cost
+    Costs(CostFlags),
+    /// What needs care, with the evidence and the fix
+    Findings(Since),
 }
 
 #[derive(Args)]
@@ -160,12 +167,85 @@ pub struct Since {
     pub since: Option<Span>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum CostKey {
-    Workgroup,
-    Table,
-    Pattern,
-    Day,
+#[derive(Args)]
+pub struct QueryFilters {
+    #[command(flatten)]
+    pub since: Since,
+    /// Only those that ended before this: a time in UTC such as 2026-03-04, or so long ago, such as 2d
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<Until>,
+    /// Only those that wrote or read DATABASE.TABLE, even through a view
+    #[arg(long)]
+    pub table: Option<String>,
+    /// Only those that ended so
+    #[arg(long, ignore_case = true, value_parser = status_parser())]
+    pub status: Option<QueryStatus>,
+    /// Only those of this workgroup
+    #[arg(long)]
+    pub workgroup: Option<String>,
+    /// The most queries to show
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+/// Athena and the backend spell these differently, and both are taken.
+fn status_parser() -> impl TypedValueParser<Value = QueryStatus> {
+    let names = [
+        PossibleValue::new("success").alias("succeeded"),
+        PossibleValue::new("failed"),
+        PossibleValue::new("canceled").alias("cancelled"),
+    ];
+    PossibleValuesParser::new(names).map(|name| match name.to_lowercase().as_str() {
+        "success" | "succeeded" => QueryStatus::Success,
+        "failed" => QueryStatus::Failed,
+        _ => QueryStatus::Canceled,
+    })
+}
+
+#[derive(Clone, Copy)]
+pub enum Until {
+    At(Time),
+    Ago(Span),
+}
+
+impl std::str::FromStr for Until {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let midnight = || format!("{text}T00:00:00Z").parse().ok();
+        let at = text.parse().ok().or_else(midnight).map(Self::At);
+        at.or_else(|| text.parse().ok().map(Self::Ago))
+            .ok_or("write a day such as 2026-03-04, a time such as 2026-03-04T05:00:00Z, or a duration such as 2d")
+    }
+}
+
+#[derive(Args)]
+pub struct CostFlags {
+    /// What to add up by; a query's cost is split by the sizes of the tables that it reads
+    #[arg(
+        long,
+        value_name = "KEY[,KEY]",
+        default_value = "workgroup",
+        value_delimiter = ','
+    )]
+    #[arg(ignore_case = true, value_parser = cost_key_parser())]
+    pub by: Vec<CostKey>,
+    #[command(flatten)]
+    pub since: Since,
+    /// Add the period before, and rank by the rise
+    #[arg(long)]
+    pub compare: bool,
+    /// The most rows to show [default: 50 in a table, all in JSON and CSV]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+fn cost_key_parser() -> impl TypedValueParser<Value = CostKey> {
+    PossibleValuesParser::new(CostKey::ALL.map(CostKey::label)).try_map(|name| {
+        let mut keys = CostKey::ALL.into_iter();
+        keys.find(|key| name.eq_ignore_ascii_case(key.label()))
+            .ok_or("no such key")
+    })
 }
 
 #[derive(Args)]

@@ -10,6 +10,7 @@ mod history;
 mod lakes;
 mod metrics;
 mod process;
+mod questions;
 mod rig;
 mod statements;
 
@@ -56,6 +57,8 @@ enum Case {
     Outage,
     /// A backlog of 500,000 queries
     History,
+    /// Questions to a store of 1,000,000 queries and 10,000 tables
+    Questions,
     /// The daemon's memory at rest, and over 1,000 cycles
     Idle,
     /// Backing off under throttling, and recovering
@@ -81,6 +84,7 @@ impl Case {
             Self::Destinations => destinations::calls().await,
             Self::Outage => destinations::outage().await,
             Self::History => history::backlog().await,
+            Self::Questions => questions::from_the_store().await,
             Self::Idle => daemon::idle().await,
             Self::Throttling => metrics::throttling().await,
             Self::Day => calls::of_a_day().await,

@@ -16,6 +16,7 @@ pub struct Workload {
     random: Rng,
     tables: usize,
     workgroups: usize,
+    recurring: u64,
 }
 
 impl Workload {
@@ -25,14 +26,20 @@ impl Workload {
             random: Rng::with_seed(1),
             tables,
             workgroups,
+            recurring: 0,
         }
+    }
+
+    /// Makes nine in ten queries a run of one of so many statements, as schedules and dashboards do.
+    pub fn recurring(self, recurring: u64) -> Self {
+        Self { recurring, ..self }
     }
 
     /// Adds finished queries, spread evenly over these ages and the workgroups. One in 50 failed.
     pub fn submit(&mut self, lake: &mut Lake, queries: usize, ages: Range<Duration>) {
         let gap = (ages.end - ages.start).div_f64(queries as f64);
         for number in 0..queries {
-            let mut query = Query::new(self.statement())
+            let mut query = Query::new(self.next_statement())
                 .workgroup(&format!("team_{}", number % self.workgroups))
                 .age(ages.end - gap.mul_f64(number as f64))
                 .scanned(self.random.u64(..1 << 32));
@@ -41,6 +48,14 @@ impl Workload {
             }
             lake.add_query(query);
         }
+    }
+
+    fn next_statement(&mut self) -> String {
+        if self.recurring == 0 || self.random.u8(..10) == 0 {
+            return self.statement();
+        }
+        let random = Rng::with_seed(self.random.u64(..self.recurring));
+        Self { random, ..*self }.statement()
     }
 
     fn statement(&mut self) -> String {

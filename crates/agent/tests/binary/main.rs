@@ -19,6 +19,7 @@ mod prepared;
 mod privacy;
 mod query;
 mod query_runner;
+mod questions;
 mod rig;
 mod series;
 mod shapes;

@@ -167,7 +167,7 @@ async fn lineage_shows_as_a_tree_or_a_diagram() {
         .exits(0)
         .stdout;
     assert_eq!(
-        tree,
+        tree.split_once("\nCovers ").unwrap().0,
         "analytics.supplier_directory\n└── shop_raw.suppliers: city, country, name, since, supplier_id\n"
     );
     rig.aws.lake().put_table(

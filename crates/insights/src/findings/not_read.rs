@@ -35,7 +35,7 @@ pub(super) fn check(
     if complete.end - complete.start < MONTH {
         let days = (complete.end - complete.start).num_days().unsigned_abs();
         return Ok(Err(format!(
-            "it takes 30 days of complete history, and the store has {}: wait, or raise `query_logs.lookback`",
+            "it takes 30 days of complete history, and the store has {}: raise `query_logs.lookback`, or with no agent running pass `--since 30d`",
             count(days, "day")
         )));
     }

@@ -1,115 +1,164 @@
 //! `show costs`.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
-use athena_agent_model::Query;
-use itertools::Itertools;
+use athena_agent_engine::Cycle;
+use athena_agent_insights::{Breakdown, CostKey, CostRow, Costs, costs, coverage, period_before};
+use athena_agent_model::{Identity, Time};
 
 use super::Viewer;
-use super::queries::one_line;
-use crate::cli::{CostKey, Since};
+use super::period::{covers_queries, describe};
+use crate::cli::CostFlags;
+use crate::config::{Invalid, Span};
 use crate::output::{Cell, Format, Sheet};
 
-const BAR_WIDTH: f64 = 24.0;
-
-#[derive(Default)]
-struct Total {
-    label: String,
-    queries: u64,
-    bytes: f64,
-    /// `None` where no query had a price, as on reserved capacity.
-    usd: Option<f64>,
-}
+const BAR_WIDTH: f64 = 16.0;
+const ROWS_IN_A_TERMINAL: usize = 50;
 
 impl Viewer<'_> {
-    pub(super) async fn costs(&self, by: CostKey, since: Since) -> Result<()> {
+    pub(super) async fn costs(&self, flags: CostFlags) -> Result<()> {
         let format = self.rows_format()?;
-        let mut totals: HashMap<String, Total> = HashMap::new();
-        self.each_query(since, |query| {
-            add(&mut totals, &query, by);
-            Ok(())
-        })
-        .await?;
-        let mut totals: Vec<_> = totals
-            .into_values()
-            .sorted_by(|a, b| a.label.cmp(&b.label))
-            .collect();
-        if by != CostKey::Day {
-            totals.sort_by(|a, b| {
-                b.usd
-                    .unwrap_or_default()
-                    .total_cmp(&a.usd.unwrap_or_default())
-            });
+        self.warn_of_missing_identity(&flags.by);
+        let is_by_day = flags.by.first() == Some(&CostKey::Day);
+        let default_limit = (format == Format::Table && !is_by_day).then_some(ROWS_IN_A_TERMINAL);
+        let limit = flags.limit.or(default_limit).unwrap_or(usize::MAX);
+        let mut breakdown = Breakdown::by(flags.by.iter().copied()).top(limit);
+
+        let length = flags.since.since.unwrap_or(self.config.query_logs.lookback);
+        let fetched = Span(length.0 * if flags.compare { 2 } else { 1 });
+        let background: &[Cycle] = match flags.by.contains(&CostKey::Table) {
+            true => &[Cycle::Catalog, Cycle::Metrics],
+            false => &[],
+        };
+        let opener = self.store_opener();
+        let open = opener
+            .open_with(&[Cycle::QueryLogs], background, Some(fetched))
+            .await?;
+        let known = open.store.read(coverage).await?;
+
+        let (period, note) = if flags.compare {
+            breakdown = breakdown.compared();
+            let end = known
+                .queries
+                .as_ref()
+                .map_or(open.since, |complete| complete.end);
+            let period = known.comparable_part(&(end - length.delta()..end)).ok_or_else(|| {
+                Invalid("`--compare`: no period of history is complete yet: try again when the agent has read it".to_owned())
+            })?;
+            let mut note = format!(
+                "Covers {}, against {}.",
+                describe(&period),
+                describe(&period_before(&period))
+            );
+            if period.end - period.start < length.delta() {
+                note += &format!(
+                    " The store does not hold twice {length} in full, so both were shortened."
+                );
+            }
+            (period, note)
+        } else {
+            (
+                open.since..Time::MAX_UTC,
+                covers_queries(&known, &(open.since..Time::MAX_UTC)),
+            )
+        };
+        let keys = breakdown.keys().to_vec();
+        let costs = open
+            .store
+            .read(move |store| costs(store, &period, &breakdown))
+            .await?;
+        print(format, &keys, &costs, flags.compare)?;
+        if format == Format::Table {
+            self.note(&format!("{} {note}", total(&costs, flags.compare)), &known)
+        } else {
+            self.note(&note, &known)
         }
-        let most = totals
+    }
+
+    fn warn_of_missing_identity(&self, keys: &[CostKey]) {
+        let needed = [
+            (CostKey::User, Identity::User),
+            (CostKey::Role, Identity::Role),
+        ];
+        let identity = self
+            .loaded
+            .engine_settings(&self.id, &self.config)
+            .policy
+            .identity;
+        if let Some((key, _)) = needed
             .iter()
-            .filter_map(|total| total.usd)
-            .fold(f64::MIN_POSITIVE, f64::max);
-        let key = clap::ValueEnum::to_possible_value(&by)
-            .map(|key| key.get_name().to_owned())
-            .unwrap_or_default();
-        let has_bars = format == Format::Table;
-        let mut sheet = Sheet::new(
-            format,
-            [&key, "queries", "scanned_bytes", "cost_usd"]
-                .into_iter()
-                .chain(has_bars.then_some("")),
-        )?;
-        for Total {
-            label,
-            queries,
-            bytes,
-            usd,
-        } in totals
+            .find(|(key, needed)| keys.contains(key) && identity < *needed)
         {
-            let label = if has_bars { one_line(&label) } else { label };
-            let row = [
-                Cell::Text(label),
-                Cell::Count(queries),
-                Cell::Bytes(bytes as u64),
-                Cell::maybe(usd, Cell::Dollars),
-            ];
-            let width = usd.unwrap_or_default() / most * BAR_WIDTH;
-            let bar = Cell::Text("█".repeat(width.round() as usize));
-            sheet.push(row.into_iter().chain(has_bars.then_some(bar)).collect())?;
+            tracing::warn!(
+                "no query has a {0}: set `query_logs.identity: {0}`",
+                key.label()
+            );
         }
-        Ok(sheet.finish()?)
     }
 }
 
-fn add(totals: &mut HashMap<String, Total>, log: &Query, by: CostKey) {
-    // OPTIMIZE and DELETE scan the table that they write.
-    let scanned = if log.statement.inputs.is_empty() {
-        &log.statement.outputs
-    } else {
-        &log.statement.inputs
-    };
-    let keys = match by {
-        CostKey::Workgroup => vec![log.workgroup.clone()],
-        CostKey::Day => vec![log.finished_at.date_naive().to_string()],
-        CostKey::Pattern => vec![log.statement.normalized_hash.clone().unwrap_or_default()],
-        CostKey::Table if scanned.is_empty() => vec!["(no table)".to_owned()],
-        CostKey::Table => scanned.iter().map(ToString::to_string).collect(),
-    };
-    // Athena does not say how much of each table was read, and the parts must add up to the bill.
-    let share = 1.0 / keys.len() as f64;
-    for key in keys {
-        let label = |key: &String| {
-            if by == CostKey::Pattern {
-                log.sql.trim().to_owned()
-            } else {
-                key.clone()
-            }
-        };
-        let total = totals.entry(key).or_insert_with_key(|key| Total {
-            label: label(key),
-            ..Total::default()
-        });
-        total.queries += 1;
-        total.bytes += log.scanned_bytes as f64 * share;
-        if let Some(usd) = log.cost_usd {
-            *total.usd.get_or_insert_default() += usd * share;
-        }
+fn print(format: Format, keys: &[CostKey], costs: &Costs, is_compared: bool) -> Result<()> {
+    let has_bars = format == Format::Table;
+    let mut headers: Vec<_> = keys
+        .iter()
+        .map(|key| key.label().replace('-', "_"))
+        .collect();
+    headers.extend(["queries", "scanned_bytes", "cost_usd"].map(String::from));
+    if is_compared {
+        headers.extend(["previous_usd", "rise_usd"].map(String::from));
     }
+    headers.extend(has_bars.then(String::new));
+    let mut sheet = Sheet::new(format, headers)?
+        .with_one_line_rows()
+        .with_optional(&["", "scanned_bytes", "queries"]);
+
+    let most = costs
+        .rows
+        .iter()
+        .map(CostRow::rise_usd)
+        .fold(f64::MIN_POSITIVE, f64::max);
+    for row in &costs.rows {
+        let labels = keys.iter().zip(&row.labels);
+        let mut cells: Vec<_> = labels
+            .map(|(key, label)| label_cell(*key, label.as_deref()))
+            .collect();
+        cells.push(Cell::Count(row.spend.queries));
+        cells.push(Cell::Bytes(row.spend.scanned_bytes.round() as u64));
+        // No query at all cost nothing, whereas queries on reserved capacity have no price.
+        let usd =
+            |spend: athena_agent_insights::Spend| spend.usd.or((spend.queries == 0).then_some(0.0));
+        cells.push(Cell::maybe(usd(row.spend), Cell::Dollars));
+        if is_compared {
+            cells.push(Cell::maybe(usd(row.before), Cell::Dollars));
+            let is_priced = row.spend.usd.or(row.before.usd).is_some();
+            cells.push(Cell::maybe(
+                is_priced.then(|| row.rise_usd()),
+                Cell::Dollars,
+            ));
+        }
+        let bar_width = (row.rise_usd() / most * BAR_WIDTH).round() as usize;
+        cells.extend(has_bars.then(|| Cell::Text("█".repeat(bar_width))));
+        sheet.push(cells)?;
+    }
+    Ok(sheet.finish()?)
+}
+
+fn label_cell(key: CostKey, label: Option<&str>) -> Cell {
+    match (key, label) {
+        (CostKey::Table, None) => Cell::text("(no table)"),
+        (CostKey::Pattern, sql) => Cell::Statement(sql.unwrap_or_default().to_owned()),
+        (_, label) => Cell::maybe(label, Cell::text),
+    }
+}
+
+fn total(costs: &Costs, is_compared: bool) -> String {
+    let dollars = |usd: Option<f64>| Cell::Dollars(usd.unwrap_or_default()).readable();
+    let mut text = format!("In all {}", dollars(costs.total.usd));
+    if is_compared {
+        text += &format!(", after {}", dollars(costs.total_before.usd));
+    }
+    if costs.omitted_rows > 0 {
+        let omitted = Cell::Count(costs.omitted_rows as u64).readable();
+        text += &format!(", with {omitted} more rows that a higher `--limit` shows");
+    }
+    text + "."
 }

@@ -1,74 +1,74 @@
 //! `show lineage`: a tree, a diagram, or a row for each edge.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
 
 use anyhow::Result;
 use athena_agent_engine::Cycle;
-use athena_agent_model::{ColumnFlow, Lineage, LineageSource, TableName};
+use athena_agent_insights::{Coverage, LineageGraph, coverage, tables_called};
+use athena_agent_model::{ColumnFlow, TableName};
+use athena_agent_store::{Error, Transaction};
 use itertools::Itertools;
 
 use super::Viewer;
+use super::period::{describe, moment};
 use crate::cli::{ShowFormat, Since};
 use crate::config::Invalid;
-use crate::output::{Cell, Sheet, printable};
-
-/// Column flows by downstream table, then by upstream table.
-#[derive(Default)]
-struct Graph(BTreeMap<TableName, BTreeMap<TableName, BTreeSet<ColumnFlow>>>);
+use crate::output::{Cell, Sheet, hanging, printable};
 
 impl Viewer<'_> {
-    pub(super) async fn lineage(&self, table: Option<&str>, since: Since) -> Result<()> {
-        let mut graph = self.graph(since).await?;
-        let focus = table.map(|table| graph.find(table)).transpose()?;
-        if let Some(focus) = &focus {
-            graph.keep_around(focus);
-        }
-        let text = match self.format {
-            ShowFormat::Table => graph.tree(focus.is_some()),
-            ShowFormat::Mermaid => graph.mermaid(),
-            ShowFormat::Dot => graph.dot(),
-            ShowFormat::Json | ShowFormat::Csv => return self.edge_rows(&graph),
-        };
-        crate::commands::print(text).map(drop)
-    }
-
-    async fn graph(&self, since: Since) -> Result<Graph> {
+    pub(super) async fn lineage(&self, wanted: Option<String>, since: Since) -> Result<()> {
         let cycles = [Cycle::Catalog, Cycle::QueryLogs];
         let open = self.store_opener().open(&cycles, since.since).await?;
-        let graph = open.store.read(|store| {
-            let mut graph = Graph::default();
-            for source in [LineageSource::Views, LineageSource::History] {
-                let mut page = store.lineage_by_name(source, None)?;
-                while let Some(last) = page.last().map(|record| record.lineage.downstream.clone()) {
-                    page.into_iter()
-                        .for_each(|record| graph.add(record.lineage));
-                    page = store.lineage_by_name(source, Some(&last))?;
-                }
-            }
-            Ok(graph)
+        let has_focus = wanted.is_some();
+        let answer = open.store.read(move |store| {
+            let graph = match wanted {
+                Some(wanted) => graph_around(store, &wanted)?,
+                None => Ok(LineageGraph::whole(store)?),
+            };
+            Ok((graph, coverage(store)?))
         });
-        Ok(graph.await?)
+        let (graph, known) = answer.await?;
+        let graph = graph?;
+        match self.format {
+            ShowFormat::Table => _ = crate::commands::print(tree(&graph, has_focus))?,
+            ShowFormat::Mermaid => _ = crate::commands::print(mermaid(&graph))?,
+            ShowFormat::Dot => _ = crate::commands::print(dot(&graph))?,
+            ShowFormat::Json | ShowFormat::Csv => self.edge_rows(&graph)?,
+        }
+        self.note(&self.covers(&known), &known)
     }
 
-    fn edge_rows(&self, graph: &Graph) -> Result<()> {
-        let mut sheet = Sheet::new(
-            self.rows_format()?,
-            [
-                "upstream",
-                "upstream_column",
-                "downstream",
-                "downstream_column",
-            ],
-        )?;
-        for (upstream, downstream, flows) in graph.edges() {
-            for flow in flows.iter().map(Some).pad_using(1, |_| None) {
-                let (from, to) = flow.map(|flow| (&flow.upstream, &flow.downstream)).unzip();
+    fn covers(&self, known: &Coverage) -> String {
+        let views = match &known.changes {
+            Some(watched) => format!("views as of {}", moment(watched.end)),
+            None => "no views yet".to_owned(),
+        };
+        let expiry = self.config.query_logs.lineage_expiry.delta();
+        let writes = match &known.queries {
+            Some(read) => format!(
+                "writes from {}",
+                describe(&(read.start.max(read.end - expiry)..read.end))
+            ),
+            None => "no complete period of writes".to_owned(),
+        };
+        format!("Covers {views}, and {writes}.")
+    }
+
+    fn edge_rows(&self, graph: &LineageGraph) -> Result<()> {
+        let headers = [
+            "upstream",
+            "upstream_column",
+            "downstream",
+            "downstream_column",
+        ];
+        let mut sheet = Sheet::new(self.rows_format()?, headers)?;
+        for edge in graph.edges() {
+            for flow in edge.columns.iter().map(Some).pad_using(1, |_| None) {
                 sheet.push(vec![
-                    Cell::text(upstream),
-                    Cell::maybe(from, Cell::text),
-                    Cell::text(downstream),
-                    Cell::maybe(to, Cell::text),
+                    Cell::text(edge.upstream),
+                    Cell::maybe(flow, |flow| Cell::text(&flow.upstream)),
+                    Cell::text(edge.downstream),
+                    Cell::maybe(flow, |flow| Cell::text(&flow.downstream)),
                 ])?;
             }
         }
@@ -76,178 +76,151 @@ impl Viewer<'_> {
     }
 }
 
-impl Graph {
-    fn add(&mut self, lineage: Lineage) {
-        for upstream in lineage.upstreams {
-            let feeds = self.0.entry(lineage.downstream.clone()).or_default();
-            feeds
-                .entry(upstream.table)
-                .or_default()
-                .extend(upstream.columns);
-        }
+/// `wanted` names a table, or else a table and its column.
+fn graph_around(
+    store: &Transaction<'_>,
+    wanted: &str,
+) -> Result<Result<LineageGraph, Invalid>, Error> {
+    let mut tables = tables_called(store, wanted)?;
+    let mut column = None;
+    if let Some((table, name)) = wanted.rsplit_once('.').filter(|_| tables.is_empty()) {
+        tables = tables_called(store, table)?;
+        column = Some(name);
     }
-
-    fn edges(&self) -> impl Iterator<Item = (&TableName, &TableName, &BTreeSet<ColumnFlow>)> {
-        self.0.iter().flat_map(|(downstream, feeds)| {
-            feeds
-                .iter()
-                .map(move |(upstream, flows)| (upstream, downstream, flows))
-        })
-    }
-
-    fn tables(&self) -> BTreeSet<&TableName> {
-        self.edges()
-            .flat_map(|(upstream, downstream, _)| [upstream, downstream])
-            .collect()
-    }
-
-    fn find(&self, wanted: &str) -> Result<TableName, Invalid> {
-        let lower = wanted.to_lowercase();
-        let is_it = |name: &&TableName| {
-            name.to_string() == lower
-                || name.table() == lower
-                || format!("{}.{name}", name.catalog()) == lower
+    let mut graphs = BTreeMap::new();
+    for table in tables {
+        let graph = match column {
+            Some(column) => LineageGraph::around_column(store, &table, column)?,
+            None => LineageGraph::around(store, &table)?,
         };
-        self.tables()
-            .into_iter()
-            .filter(is_it)
-            .exactly_one()
-            .cloned()
-            .map_err(|mut others| match others.join(", ") {
-                others if others.is_empty() => Invalid(format!(
-                    "no lineage is known for `{wanted}`: write DATABASE.TABLE, or widen `--since`"
-                )),
-                others => Invalid(format!("`{wanted}` could be any of {others}: name one")),
-            })
+        graphs.extend((!graph.is_empty()).then_some((table, graph)));
     }
-
-    /// Keeps what feeds `focus` and what it feeds, at any distance.
-    fn keep_around(&mut self, focus: &TableName) {
-        let reach = |links: Vec<(&TableName, &TableName)>| {
-            let links = links.into_iter().into_group_map();
-            let (mut reached, mut frontier) = (BTreeSet::new(), vec![focus]);
-            while let Some(table) = frontier.pop() {
-                if reached.insert(table.clone()) {
-                    frontier.extend(links.get(table).into_iter().flatten());
-                }
-            }
-            reached
-        };
-        let above = reach(
-            self.edges()
-                .map(|(upstream, downstream, _)| (downstream, upstream))
-                .collect(),
-        );
-        let below = reach(
-            self.edges()
-                .map(|(upstream, downstream, _)| (upstream, downstream))
-                .collect(),
-        );
-        for (downstream, feeds) in &mut self.0 {
-            feeds.retain(|upstream, _| above.contains(downstream) || below.contains(upstream));
-        }
-        self.0.retain(|_, feeds| !feeds.is_empty());
+    if graphs.len() > 1 {
+        let names = graphs.keys().join(", ");
+        return Ok(Err(Invalid(format!(
+            "`{wanted}` could be any of {names}: name one"
+        ))));
     }
-
-    /// Each table that feeds no other, above what feeds it. A table is unfolded once.
-    fn tree(&self, with_columns: bool) -> String {
-        let feeders: BTreeSet<_> = self.edges().map(|(upstream, ..)| upstream).collect();
-        // A cycle has no such table, so the others follow.
-        let roots = self.0.keys().sorted_by_key(|table| feeders.contains(table));
-        let (mut text, mut unfolded) = (String::new(), BTreeSet::new());
-        for root in roots {
-            if unfolded.contains(root) {
-                continue;
-            }
-            let mut pending = vec![(root, String::new(), String::new(), None)];
-            while let Some((table, branch, indent, flows)) = pending.pop() {
-                let is_repeat = self.0.contains_key(table) && !unfolded.insert(table);
-                let columns = flows
-                    .filter(|_| with_columns)
-                    .map(describe)
-                    .unwrap_or_default();
-                let line = format!(
-                    "{branch}{table}{}{columns}",
-                    if is_repeat { " (see above)" } else { "" }
-                );
-                _ = writeln!(text, "{}", printable(&line));
-                for (from_last, (upstream, flows)) in self
-                    .0
-                    .get(table)
-                    .filter(|_| !is_repeat)
-                    .into_iter()
-                    .flatten()
-                    .rev()
-                    .enumerate()
-                {
-                    let (fork, stem) = if from_last == 0 {
-                        ("└── ", "    ")
-                    } else {
-                        ("├── ", "│   ")
-                    };
-                    pending.push((
-                        upstream,
-                        format!("{indent}{fork}"),
-                        format!("{indent}{stem}"),
-                        Some(flows),
-                    ));
-                }
-            }
-        }
-        text
-    }
-
-    fn mermaid(&self) -> String {
-        let ids: BTreeMap<_, _> = self.tables().into_iter().zip(0..).collect();
-        let escape = |c: char| {
-            if c.is_alphanumeric() || "._-/ ".contains(c) {
-                c.to_string()
-            } else {
-                format!("#{};", u32::from(c))
-            }
-        };
-        let nodes = ids.iter().map(|(table, id)| {
-            format!(
-                "  t{id}[\"{}\"]\n",
-                table.to_string().chars().map(escape).join("")
-            )
-        });
-        let links = self.edges().map(|(upstream, downstream, _)| {
-            format!("  t{} --> t{}\n", ids[upstream], ids[downstream])
-        });
-        format!("flowchart LR\n{}", nodes.chain(links).join(""))
-    }
-
-    fn dot(&self) -> String {
-        let id = |table: &TableName| {
-            printable(&table.to_string())
-                .replace('\\', r"\\")
-                .replace('"', "\\\"")
-        };
-        let links = self.edges().map(|(upstream, downstream, _)| {
-            format!("  \"{}\" -> \"{}\";\n", id(upstream), id(downstream))
-        });
-        format!(
-            "digraph lineage {{\n  rankdir=LR;\n  node [shape=box];\n{}}}\n",
-            links.format("")
-        )
-    }
+    Ok(graphs.into_values().next().ok_or_else(|| {
+        Invalid(format!(
+            "no lineage is known for `{wanted}`: write DATABASE.TABLE or DATABASE.TABLE.COLUMN, or widen `--since`"
+        ))
+    }))
 }
 
-fn describe(flows: &BTreeSet<ColumnFlow>) -> String {
-    let one = |ColumnFlow {
-                   upstream,
-                   downstream,
-               }: &ColumnFlow| {
-        if upstream == downstream {
-            upstream.clone()
-        } else {
-            format!("{upstream} → {downstream}")
+/// A line of the tree that is still to be written.
+struct Branch<'a> {
+    table: &'a TableName,
+    columns: Option<&'a BTreeSet<ColumnFlow>>,
+    /// What goes before its name.
+    fork: String,
+    /// What goes before the lines below it.
+    stem: String,
+}
+
+/// Each table that feeds no other, above what feeds it. A table is unfolded once.
+fn tree(graph: &LineageGraph, with_columns: bool) -> String {
+    let feeders: BTreeSet<_> = graph.edges().map(|edge| edge.upstream).collect();
+    let fed = graph.edges().map(|edge| edge.downstream).dedup();
+    let mut text = String::new();
+    let mut unfolded = BTreeSet::new();
+    // A cycle has no table that feeds no other, so the others follow.
+    for root in fed.sorted_by_key(|table| feeders.contains(table)) {
+        if unfolded.contains(root) {
+            continue;
         }
+        let mut pending = vec![Branch {
+            table: root,
+            columns: None,
+            fork: String::new(),
+            stem: String::new(),
+        }];
+        while let Some(branch) = pending.pop() {
+            let edges: Vec<_> = graph.edges_into(branch.table).collect();
+            let is_repeat = !edges.is_empty() && !unfolded.insert(branch.table);
+            let line = format!(
+                "{}{}{}",
+                branch.table,
+                if is_repeat { " (see above)" } else { "" },
+                branch
+                    .columns
+                    .filter(|_| with_columns)
+                    .map(flows)
+                    .unwrap_or_default(),
+            );
+            let rest = if is_repeat || edges.is_empty() {
+                "    "
+            } else {
+                "│   "
+            };
+            text += &hanging(&line, &branch.fork, &format!("{}{rest}", branch.stem));
+            text.push('\n');
+            for (from_last, edge) in edges.iter().rev().enumerate().filter(|_| !is_repeat) {
+                let (fork, stem) = if from_last == 0 {
+                    ("└── ", "    ")
+                } else {
+                    ("├── ", "│   ")
+                };
+                pending.push(Branch {
+                    table: edge.upstream,
+                    columns: Some(edge.columns),
+                    fork: format!("{}{fork}", branch.stem),
+                    stem: format!("{}{stem}", branch.stem),
+                });
+            }
+        }
+    }
+    text
+}
+
+fn flows(flows: &BTreeSet<ColumnFlow>) -> String {
+    let one = |flow: &ColumnFlow| match flow.upstream == flow.downstream {
+        true => flow.upstream.clone(),
+        false => format!("{} → {}", flow.upstream, flow.downstream),
     };
     if flows.is_empty() {
         String::new()
     } else {
         format!(": {}", flows.iter().map(one).join(", "))
     }
+}
+
+fn mermaid(graph: &LineageGraph) -> String {
+    let ids: BTreeMap<_, _> = graph.tables().into_iter().zip(0..).collect();
+    let escape = |c: char| {
+        if c.is_alphanumeric() || "._-/ ".contains(c) {
+            c.to_string()
+        } else {
+            format!("#{};", u32::from(c))
+        }
+    };
+    let nodes = ids.iter().map(|(table, id)| {
+        format!(
+            "  t{id}[\"{}\"]\n",
+            table.to_string().chars().map(escape).join("")
+        )
+    });
+    let links = graph
+        .edges()
+        .map(|edge| format!("  t{} --> t{}\n", ids[edge.upstream], ids[edge.downstream]));
+    format!("flowchart LR\n{}", nodes.chain(links).join(""))
+}
+
+fn dot(graph: &LineageGraph) -> String {
+    let id = |table: &TableName| {
+        printable(&table.to_string())
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+    };
+    let links = graph.edges().map(|edge| {
+        format!(
+            "  \"{}\" -> \"{}\";\n",
+            id(edge.upstream),
+            id(edge.downstream)
+        )
+    });
+    format!(
+        "digraph lineage {{\n  rankdir=LR;\n  node [shape=box];\n{}}}\n",
+        links.format("")
+    )
 }

@@ -2,19 +2,21 @@
 //!
 //! Tables and their numbers are read from AWS afresh. Questions about history are answered from the store.
 
+mod changes;
 mod costs;
+mod findings;
 mod lineage;
+mod period;
+mod progress;
 mod queries;
 mod stored;
 mod tables;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use athena_agent_engine::Counters;
 use athena_agent_model::{Rule, Scope};
-use indicatif::{ProgressBar, ProgressFinish};
 
 use super::Exit;
 use super::target::only_connection;
@@ -65,9 +67,11 @@ impl Viewer<'_> {
             Shown::Metrics(filter) => self.metrics(&filter.scope()?).await,
             Shown::Definitions(filter) => self.definitions(&filter.scope()?).await,
             Shown::Constraints(filter) => self.constraints(&filter.scope()?).await,
-            Shown::Queries(since) => self.queries(since).await,
-            Shown::Costs { by, since } => self.costs(by, since).await,
-            Shown::Lineage { table, since } => self.lineage(table.as_deref(), since).await,
+            Shown::Changes { filter, since } => self.changes(filter.scope()?, since).await,
+            Shown::Lineage { name, since } => self.lineage(name, since).await,
+            Shown::Queries(filters) => self.queries(filters).await,
+            Shown::Costs(flags) => self.costs(flags).await,
+            Shown::Findings(since) => self.findings(since).await,
         }
     }
 
@@ -118,13 +122,4 @@ impl Filter {
             exclude: Vec::new(),
         })
     }
-}
-
-/// It draws only on a terminal, and clears itself when it is dropped.
-fn spinner(message: &'static str) -> ProgressBar {
-    let spinner = ProgressBar::new_spinner()
-        .with_message(message)
-        .with_finish(ProgressFinish::AndClear);
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    spinner
 }

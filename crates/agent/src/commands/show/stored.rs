@@ -13,13 +13,17 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use athena_agent_engine::{Counters, Cycle, Mode, Runner};
 use athena_agent_model::{HISTORY_KEPT, Time};
-use athena_agent_store::{Checkpoint, ConnectionFolder, Error, Settings, StateLock, Store};
-use chrono::Utc;
+use athena_agent_store::{
+    Checkpoint, CollectionTimes, ConnectionFolder, Error, Settings, StateLock, Store,
+};
+use chrono::{TimeDelta, Utc};
 
-use super::spinner;
+use super::progress::with_progress;
 use crate::config::{self, Loaded, Span};
 use crate::connection::{Connection, ConnectionBuilder};
 use crate::process::Process;
+
+const BACKGROUND_AGE: TimeDelta = TimeDelta::hours(1);
 
 pub struct StoreOpener<'a> {
     pub loaded: &'a Loaded,
@@ -42,14 +46,29 @@ pub struct OpenStore {
 impl StoreOpener<'_> {
     /// `cycles` are those whose results the question needs, and `since` is how much history it asks for.
     pub async fn open(&self, cycles: &[Cycle], since: Option<Span>) -> Result<OpenStore> {
+        self.open_with(cycles, &[], since).await
+    }
+
+    /// As [`Self::open`]. The `background` cycles only refine the answer, as sizes do that of costs. So
+    /// a recent run of theirs will do, and if one fails the question is still answered.
+    pub async fn open_with(
+        &self,
+        cycles: &[Cycle],
+        background: &[Cycle],
+        since: Option<Span>,
+    ) -> Result<OpenStore> {
         let mut config = self.config.clone();
         let period = since.unwrap_or(config.query_logs.lookback);
         if since.is_some_and(|since| since.delta() > HISTORY_KEPT) {
             tracing::warn!(
-                "`--since` reaches past the 45 days that Athena keeps history for: older queries are shown only if they were stored in time"
+                "the question reaches past the 45 days that Athena keeps history for: older queries are shown only if they were stored in time"
             );
         }
-        config.query_logs.lookback = period;
+        // The store keeps queries for the longer of the two, so a short question must not cut that.
+        let lookback = &mut config.query_logs.lookback;
+        if period.0 > lookback.0 || lookback.0 <= self.loaded.config.state.retention.0 {
+            *lookback = period;
+        }
         let builder = Connection::builder(self.loaded, self.process, self.id, &config)?;
         let (connection, lock) = match self.find(builder).await? {
             Found::Writable(connection, lock) => (*connection, lock),
@@ -63,7 +82,14 @@ impl StoreOpener<'_> {
         };
         let store = connection.engine.store().await?;
         let since = connection.scraper.now() - period.delta();
-        self.collect(&connection, cycles).await?;
+        let collected = store.read(|store| store.note::<CollectionTimes>()).await?.0;
+        let is_stale = |cycle: &&Cycle| {
+            collected
+                .get(cycle)
+                .is_none_or(|at| Utc::now() - *at > BACKGROUND_AGE)
+        };
+        let background: Vec<_> = background.iter().filter(is_stale).copied().collect();
+        with_progress(&store, self.collect(&connection, cycles, &background)).await?;
         let store = if store.is_intact() {
             store
         } else {
@@ -130,14 +156,25 @@ impl StoreOpener<'_> {
         !state_dir.exists() || owner(state_dir) == own_folder.as_deref().and_then(owner)
     }
 
-    async fn collect(&self, connection: &Connection, cycles: &[Cycle]) -> Result<()> {
-        let _spinner = spinner("reading AWS");
-        let runner = Runner::start(connection.engine.clone(), Mode::Once, cycles, Arc::new(()));
-        let reports = runner.run(cycles).await;
+    async fn collect(
+        &self,
+        connection: &Connection,
+        needed: &[Cycle],
+        background: &[Cycle],
+    ) -> Result<()> {
+        let cycles = [background, needed].concat();
+        let runner = Runner::start(connection.engine.clone(), Mode::Once, &cycles, Arc::new(()));
+        let reports = runner.run(&cycles).await;
         runner.stop().await;
-        for (_, report) in reports {
+        for (cycle, report) in reports {
             self.counters.add(report.counts);
-            report.error.map_or(Ok(()), |error| Err(anyhow!(error)))?;
+            match report.error {
+                Some(error) if needed.contains(&cycle) => return Err(anyhow!(error)),
+                Some(error) => self
+                    .counters
+                    .add_problem(&format!("{error}; so views and sizes may be out of date")),
+                None => {}
+            }
         }
         Ok(())
     }

@@ -11,7 +11,8 @@ use athena_agent_model::{
 use athena_agent_store::{Measurement, Store};
 use itertools::Itertools;
 
-use super::{Viewer, spinner};
+use super::Viewer;
+use super::progress::spinner;
 use crate::config::Invalid;
 use crate::connection::Connection;
 use crate::output::{Cell, Format, Sheet, printable, printable_lines};

@@ -1,0 +1,54 @@
+//! Says what period an answer covers.
+
+use std::io::{Write, stderr, stdout};
+
+use anyhow::Result;
+use athena_agent_insights::{Coverage, Period};
+use athena_agent_model::Time;
+use chrono::TimeDelta;
+use itertools::Itertools;
+
+use super::Viewer;
+use crate::cli::ShowFormat;
+use crate::output::paragraph;
+
+/// A collection starts a moment after the period that it was asked for was worked out.
+const SLACK: TimeDelta = TimeDelta::minutes(1);
+
+impl Viewer<'_> {
+    /// Prints `text` below a table, and elsewhere keeps it out of the data.
+    pub(super) fn note(&self, text: &str, known: &Coverage) -> Result<()> {
+        let mut text = text.to_owned();
+        if !known.unreadable.is_empty() {
+            text += &format!(
+                " It lacks the history of {}, which cannot be read.",
+                known.unreadable.iter().join(", ")
+            );
+        }
+        match self.format {
+            ShowFormat::Table => writeln!(stdout(), "\n{}", paragraph(&text, ""))?,
+            _ => writeln!(stderr(), "{}", paragraph(&text, ""))?,
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn moment(at: Time) -> String {
+    at.format("%F %R UTC").to_string()
+}
+
+pub(super) fn describe(period: &Period) -> String {
+    format!("{} to {}", period.start.format("%F %R"), moment(period.end))
+}
+
+/// How much of the queries that were `asked` for the store holds.
+pub(super) fn covers_queries(known: &Coverage, asked: &Period) -> String {
+    match known.complete_part(asked) {
+        Some(part) if part.start <= asked.start + SLACK => format!("Covers {}.", describe(&part)),
+        Some(part) => format!(
+            "Covers {} in full. Earlier history is still being read, or lies past `query_logs.lookback` or what Athena keeps.",
+            describe(&part)
+        ),
+        None => "Covers no period in full: its history is still being read, or lies past `query_logs.lookback`.".to_owned(),
+    }
+}
