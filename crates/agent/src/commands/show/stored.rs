@@ -50,7 +50,7 @@ impl StoreOpener<'_> {
     }
 
     /// As [`Self::open`]. The `background` cycles only refine the answer, as sizes do that of costs. So
-    /// a recent run of theirs will do, and if one fails the question is still answered.
+    /// a recent run of theirs will do, and their faults are only warnings.
     pub async fn open_with(
         &self,
         cycles: &[Cycle],
@@ -167,13 +167,11 @@ impl StoreOpener<'_> {
         let reports = runner.run(&cycles).await;
         runner.stop().await;
         for (cycle, report) in reports {
-            self.counters.add(report.counts);
-            match report.error {
-                Some(error) if needed.contains(&cycle) => return Err(anyhow!(error)),
-                Some(error) => self
-                    .counters
-                    .add_problem(&format!("{error}; so views and sizes may be out of date")),
-                None => {}
+            if needed.contains(&cycle) {
+                self.counters.add(report.counts);
+                report.error.map_or(Ok(()), |error| Err(anyhow!(error)))?;
+            } else if let Some(error) = report.error {
+                tracing::warn!("{error}; so views and sizes may be out of date");
             }
         }
         Ok(())
