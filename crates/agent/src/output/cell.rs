@@ -61,8 +61,9 @@ impl Cell {
                 .map(String::from_utf8_lossy)
                 .join(","),
             Self::Bytes(bytes) => ByteSize(*bytes).to_string(),
+            Self::Dollars(usd) if usd.abs() < 0.000_005 => "$0.00".to_owned(),
             Self::Dollars(usd) if *usd < 0.0 => format!("-{}", Self::Dollars(-usd).readable()),
-            Self::Dollars(usd) if *usd == 0.0 || *usd >= 0.01 => format!("${usd:.2}"),
+            Self::Dollars(usd) if *usd >= 0.01 => format!("${usd:.2}"),
             Self::Dollars(usd) => format!("${usd:.5}"),
             Self::Moment(at) => age(*at),
             Self::Sql(Value::Text(text)) if text.is_empty() || text == "NULL" => {

@@ -12,6 +12,8 @@ use crate::config::{Invalid, Span};
 use crate::output::{Cell, Format, Sheet};
 
 const BAR_WIDTH: f64 = 16.0;
+/// A rise of less than this is an error of rounding.
+const MIN_FULL_BAR_USD: f64 = 1e-6;
 const ROWS_IN_A_TERMINAL: usize = 50;
 
 impl Viewer<'_> {
@@ -115,7 +117,7 @@ fn print(format: Format, keys: &[CostKey], costs: &Costs, is_compared: bool) -> 
         .rows
         .iter()
         .map(CostRow::rise_usd)
-        .fold(f64::MIN_POSITIVE, f64::max);
+        .fold(MIN_FULL_BAR_USD, f64::max);
     for row in &costs.rows {
         let labels = keys.iter().zip(&row.labels);
         let mut cells: Vec<_> = labels
