@@ -91,7 +91,7 @@ impl Connection {
         }
     }
 
-    /// Whose records its are.
+    /// The connection, account and region that its records come from.
     pub async fn origin(&self) -> Result<Origin, Error> {
         Ok(Origin {
             connection_id: self.settings.id.clone(),
@@ -173,8 +173,8 @@ impl Connection {
         let policy = &self.settings.policy;
         for known in &mut checkpoint.databases {
             known
-                .table
-                .take_if(|table| !policy.scope.contains(&known.name.table(table)));
+                .tables
+                .retain(|table| policy.scope.contains(&known.name.table(table)));
         }
         checkpoint
             .databases

@@ -20,6 +20,7 @@ mod change;
 mod client;
 mod columns;
 mod filters;
+mod functions;
 mod guard;
 mod head;
 mod keywords;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use athena_agent_model::{DatabaseName, TableName, Time};
 use rusqlite::Row;
 
-use crate::encoding::{Key, Millis, key_range};
+use crate::encoding::{Key, Millis};
 use crate::{Error, Transaction};
 
 /// What listings have shown of one database.
@@ -120,13 +120,5 @@ impl Transaction<'_> {
             None => self.execute("DELETE FROM table_links WHERE name = ?1", [Key(name)]),
         }
         .map(drop)
-    }
-
-    /// The first of a database's tables, by name.
-    pub fn first_table_of(&self, database: &DatabaseName) -> Result<Option<TableName>, Error> {
-        let sql = "SELECT name FROM tables WHERE name >= ?1 AND name < ?2 ORDER BY name LIMIT 1";
-        Ok(self
-            .value::<Key<_>>(sql, key_range(database))?
-            .map(|name| name.0))
     }
 }

@@ -12,8 +12,8 @@ use tokio::task::JoinSet;
 use super::cron::CronTicks;
 use super::lake;
 use super::registry::StatusRegistry;
+use super::scan_budget::ScanBudget;
 use super::scheduler::Scheduler;
-use super::tasks::ScanBudget;
 use crate::config::Schedule;
 use crate::connection::Connection;
 

@@ -1,28 +1,19 @@
 //! Reads from a connection's store what `/status` and `/metrics` tell of the lake itself.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use athena_agent_engine::{Error, error_chain};
-use athena_agent_model::{Metrics, Pattern, Reason, TableName};
+use athena_agent_model::{Metrics, Pattern, TableName};
 use athena_agent_store::{MeasurementRecord, QueryTotals, Transaction};
 
 use super::registry::ConnectionObserver;
+use super::status::TableFigures;
 use crate::connection::Connection;
 
 /// Each has up to three series, and Prometheus pays for every one.
 const MAX_EXPORTED_TABLES: usize = 1000;
 
-/// What follows from the last metrics cycle.
-#[derive(Default)]
-pub(super) struct TableFigures {
-    /// How many tables lack each number, by the number's name and the reason.
-    pub absences: BTreeMap<(&'static str, Reason), u64>,
-    /// The numbers of the tables in `metrics.export`.
-    pub exported: Vec<(TableName, Metrics)>,
-}
-
-/// Reads them at the start, and again after each collection that could change them.
+/// Reads the figures at the start, and again after each collection that could change them.
 pub(super) async fn keep_current(connection: Connection, observer: Arc<ConnectionObserver>) {
     if let Ok(last_runs) = connection
         .engine

@@ -6,6 +6,7 @@ mod cron;
 mod lake;
 mod prometheus;
 mod registry;
+mod scan_budget;
 mod scheduler;
 mod status;
 mod systemd;

@@ -14,9 +14,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::lake::TableFigures;
 use super::status::{
-    AbsentNumbers, ConnectionStatus, CycleStatus, DeliveryStatus, LastRun, Status,
+    AbsentNumbers, ConnectionStatus, CycleStatus, DeliveryStatus, LastRun, Status, TableFigures,
 };
 use crate::config::Loaded;
 use crate::connection::Connection;
@@ -36,7 +35,7 @@ struct State {
     tags: Vec<String>,
     prices: Prices,
     destinations: Destinations,
-    /// By the destinations of earlier configs.
+    /// What the destinations of earlier configs accepted.
     bytes_sent_before: u64,
     is_stopping: bool,
     connections: BTreeMap<String, ConnectionState>,
@@ -216,7 +215,7 @@ impl ConnectionState {
             .map(move |(cycle, _)| format!("{id} {}: stuck past its deadline", cycle.name()))
     }
 
-    /// The scheduled cycles whose last run failed, or that none has ever ended.
+    /// Why the connection does not work: no cycle has ended yet, or the last run of a scheduled one failed.
     fn not_ready(&self, id: &str) -> Vec<String> {
         let scheduled: Vec<_> = self
             .cycles

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use athena_agent_model::Time;
+use athena_agent_model::{Metrics, Reason, TableName, Time};
 use athena_agent_store::QueryTotals;
 use serde::Serialize;
-
-use super::lake::TableFigures;
 
 #[derive(Serialize)]
 pub(super) struct Status {
@@ -36,6 +34,15 @@ pub(super) struct ConnectionStatus {
     pub tables: Arc<TableFigures>,
     #[serde(skip)]
     pub queries: Arc<QueryTotals>,
+}
+
+/// What follows from the last metrics cycle.
+#[derive(Default)]
+pub(super) struct TableFigures {
+    /// How many tables lack each number, by the number's name and the reason.
+    pub absences: BTreeMap<(&'static str, Reason), u64>,
+    /// The numbers of the tables in `metrics.export`.
+    pub exported: Vec<(TableName, Metrics)>,
 }
 
 /// The tables that lack one number for one reason.

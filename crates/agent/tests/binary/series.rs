@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use athena_agent_sandbox::{Lake, Query};
+use athena_agent_sandbox::{AwsFault, Lake, Query, parquet_file};
 use chrono::Utc;
 use serde_json::{Value, json};
 
@@ -116,6 +116,26 @@ async fn check_warns_of_idle_scope_rules_and_ends_with_the_share_of_tables_that_
     output
         .says("% get a row count")
         .says("set `metrics.read_footers`");
+}
+
+#[tokio::test]
+async fn check_fails_where_footers_are_asked_for_and_denied() {
+    let mut lake = Lake::generated(1, 1);
+    lake.put_object("s3://lake/db_0/t_0/0.parquet", parquet_file(5), Utc::now());
+    let mut rig = Rig::new(lake).await;
+    rig.config["tasks"]["allow_sql"] = json!(false);
+    rig.connection()["metrics"] = json!({"read_footers": true});
+    rig.execute(&["check"])
+        .await
+        .exits(0)
+        .says("100% get a row count");
+    rig.aws
+        .on_call(|call| (call.operation == "GetObject").then_some(AwsFault::Denied));
+    rig.execute(&["check"])
+        .await
+        .exits(1)
+        .says("FAIL lake footers")
+        .says("s3:GetObject");
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ pub(super) const TABLE_GRACE: TimeDelta = TimeDelta::days(1);
 /// How long a whole database is kept, or tables that make up over half of all.
 pub(super) const DATABASE_GRACE: TimeDelta = TimeDelta::days(7);
 /// Where a database has lost more tables than this, Glue is asked for a sample of this size.
-const MAX_CONFIRMATIONS: usize = 100;
+pub(super) const MAX_CONFIRMATIONS: usize = 100;
 const REMOVALS_PER_WRITE: usize = 500;
 
 /// How listing one database ended.

@@ -1,19 +1,25 @@
 //! Keeps hidden tables from reading as dropped when the store that knew them is gone.
 //!
-//! The checkpoint names each database that had tables, and one table of it. That is enough to tell
-//! that something is out of sight, though not what, so the object list must wait.
+//! The checkpoint names each database that had tables, and a sample of those. That is enough to tell
+//! that something is out of sight, but not to describe it, so the object list must wait.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use athena_agent_model::DatabaseName;
 use athena_agent_store::checkpoint::KnownDatabase;
-use athena_agent_store::{CatalogStatus, UnknownPart};
+use athena_agent_store::{CatalogStatus, Transaction, UnknownPart};
 use chrono::TimeDelta;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::drops::{DATABASE_GRACE, DatabaseOutcome, TABLE_GRACE, Verdict, confirm};
+use super::drops::{
+    DATABASE_GRACE, DatabaseOutcome, MAX_CONFIRMATIONS, TABLE_GRACE, Verdict, confirm,
+};
 use super::pages::Listing;
 use crate::Error;
+
+/// Over all databases, since the checkpoint must stay small.
+const MAX_SAMPLED_TABLES: usize = 1000;
 
 /// The databases whose tables are neither in sight nor in the store. It also brings the checkpoint's
 /// list of databases up to date, which must happen before any object list is sent.
@@ -28,12 +34,13 @@ pub(super) async fn unknown_databases(
         .map(|known| (known.name.clone(), known))
         .collect();
     let names: Vec<_> = outcomes.keys().cloned().collect();
-    let first_tables: Vec<_> = collection
+    let sample_size = (MAX_SAMPLED_TABLES / names.len().max(1)).clamp(1, MAX_CONFIRMATIONS);
+    let samples: Vec<_> = collection
         .store
         .read(move |store| {
             names
                 .iter()
-                .map(|name| store.first_table_of(name))
+                .map(|name| sample_of(store, name, sample_size))
                 .collect()
         })
         .await?;
@@ -41,7 +48,7 @@ pub(super) async fn unknown_databases(
     let mut databases = Vec::new();
     // Of the databases that are found to be empty now, whether Glue confirms that of all.
     let mut are_drops_confirmed = None;
-    for ((name, outcome), first_table) in outcomes.iter().zip(first_tables) {
+    for ((name, outcome), sample) in outcomes.iter().zip(samples) {
         let was_stored = listing
             .databases
             .get(name)
@@ -52,7 +59,7 @@ pub(super) async fn unknown_databases(
         if let Some(mut known) = remembered.remove(name)
             && (!was_stored || known.missing_since.is_some())
         {
-            let is_empty = first_table.is_none();
+            let is_empty = sample.is_empty();
             let missing_for =
                 collection.began - *known.missing_since.get_or_insert(collection.began);
             match grace_period(listing, &known, outcome, is_empty).await? {
@@ -75,9 +82,9 @@ pub(super) async fn unknown_databases(
                  grant DESCRIBE on them, or exclude them in `athena.scope`"
             ));
         }
-        let in_sight = first_table.map(|table| KnownDatabase {
+        let in_sight = (!sample.is_empty()).then(|| KnownDatabase {
             name: name.clone(),
-            table: Some(table.table().to_owned()),
+            tables: sample,
             missing_since: None,
         });
         databases.extend(out_of_sight.or(in_sight));
@@ -113,38 +120,57 @@ async fn grace_period(
         DatabaseOutcome::Gone => None,
         DatabaseOutcome::Unreadable(error) if error.is_transient() => Some(TimeDelta::MAX),
         DatabaseOutcome::Unreadable(_) => Some(DATABASE_GRACE),
-        DatabaseOutcome::Listed { .. } => {
-            let grace = if is_empty {
-                DATABASE_GRACE
-            } else {
-                TABLE_GRACE
-            };
-            is_hidden(listing, known, is_empty).await?.then_some(grace)
+        DatabaseOutcome::Listed { .. } if known.tables.is_empty() => {
+            // With a rule on tables, the scope may be why none is left.
+            let scope = &listing.collection.policy().scope;
+            let mut rules = scope.include.iter().chain(&scope.exclude);
+            (is_empty && rules.all(|rule| rule.table.matches_all())).then_some(DATABASE_GRACE)
         }
+        DatabaseOutcome::Listed { .. } => match count_hidden(listing, known).await? {
+            0 => None,
+            hidden if is_empty || 2 * hidden > known.tables.len() => Some(DATABASE_GRACE),
+            _ => Some(TABLE_GRACE),
+        },
     })
 }
 
-/// Whether the table that the checkpoint names is out of sight without having been dropped.
-async fn is_hidden(
-    listing: &Arc<Listing>,
-    known: &KnownDatabase,
-    is_empty: bool,
-) -> Result<bool, Error> {
-    let scope = &listing.collection.policy().scope;
-    let Some(table) = known.table.as_ref().map(|table| known.name.table(table)) else {
-        // With a rule on tables, the scope may be why none is left.
-        let mut rules = scope.include.iter().chain(&scope.exclude);
-        return Ok(is_empty && rules.all(|rule| rule.table.matches_all()));
+/// How many of the tables that the checkpoint names are out of sight without having been dropped.
+async fn count_hidden(listing: &Arc<Listing>, known: &KnownDatabase) -> Result<usize, Error> {
+    let collection = &listing.collection;
+    let names: Vec<_> = known
+        .tables
+        .iter()
+        .map(|table| known.name.table(table))
+        .collect();
+    let not_listed = move |store: &Transaction<'_>| {
+        let mut missing = Vec::new();
+        for name in names {
+            missing.extend(store.is_view(&name)?.is_none().then_some(name));
+        }
+        Ok(missing)
     };
-    let name = table.clone();
-    if listing
-        .collection
-        .store
-        .read(move |store| store.is_view(&name))
-        .await?
-        .is_some()
-    {
-        return Ok(false);
-    }
-    Ok(confirm(listing, &table).await? == Verdict::Hidden)
+    let verdicts: Vec<_> = stream::iter(collection.store.read(not_listed).await?)
+        .map(|name| async move { confirm(listing, &name).await })
+        .buffer_unordered(collection.settings().concurrency)
+        .try_collect()
+        .await?;
+    Ok(verdicts
+        .iter()
+        .filter(|verdict| **verdict == Verdict::Hidden)
+        .count())
+}
+
+/// Up to `size` of a database's stored tables, spread evenly over their names.
+fn sample_of(
+    store: &Transaction<'_>,
+    database: &DatabaseName,
+    size: usize,
+) -> Result<Vec<String>, athena_agent_store::Error> {
+    let all = store.tables_except(database, &[])?;
+    let step = all.len().div_ceil(size).max(1);
+    Ok(all
+        .iter()
+        .step_by(step)
+        .map(|name| name.table().to_owned())
+        .collect())
 }

@@ -29,9 +29,9 @@ pub type Clock = Arc<dyn Fn() -> Time + Send + Sync>;
 pub struct Delivery {
     /// Where the records go.
     pub destination: Arc<dyn Destination>,
-    /// Whose they are.
+    /// The connection that the records come from.
     pub origin: Origin,
-    /// Where they come from.
+    /// The store that holds them.
     pub store: Arc<Store>,
     /// Where the destination's positions are kept.
     pub checkpoints: Arc<Checkpoints>,

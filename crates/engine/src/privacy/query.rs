@@ -44,9 +44,11 @@ pub(crate) fn disclosure_of(
         return Ok(Disclosure::Nothing);
     }
     let mut names_an_included_table = scope.policy.scope.include.is_empty();
+    let mut is_uncertain = false;
     for name in &analysis.named_tables {
         match scope.visibility(store, name)? {
             Visibility::Excluded => return Ok(Disclosure::Nothing),
+            Visibility::Uncertain => is_uncertain = true,
             Visibility::NotIncluded => {}
             Visibility::Visible if names_an_included_table => {}
             Visibility::Visible => {
@@ -63,6 +65,7 @@ pub(crate) fn disclosure_of(
     }
     let mut disclosure = match analysis.precision {
         Precision::Unknown => Disclosure::WithoutText,
+        _ if names_an_included_table && is_uncertain => Disclosure::WithoutText,
         _ if names_an_included_table => Disclosure::Whole,
         _ => Disclosure::Nothing,
     };

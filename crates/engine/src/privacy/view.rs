@@ -9,7 +9,7 @@ use athena_agent_store::{Error, Transaction, ViewSource, digest};
 use super::{ResolvedScope, Visibility};
 use crate::source::ViewSql;
 
-/// Redacts the SQL of `table`, which is the view `view`, or removes it if it names an excluded table.
+/// Redacts the SQL of `table`, which is the view `view`, or removes it if it may name an excluded table.
 pub(crate) fn filter_view(
     store: &Transaction<'_>,
     scope: &ResolvedScope<'_>,
@@ -34,7 +34,10 @@ pub(crate) fn filter_view(
         ));
     }
     for name in &named {
-        if scope.visibility(store, name)? == Visibility::Excluded {
+        if matches!(
+            scope.visibility(store, name)?,
+            Visibility::Excluded | Visibility::Uncertain
+        ) {
             table.sql = None;
         }
     }

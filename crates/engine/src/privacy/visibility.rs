@@ -12,6 +12,9 @@ pub(crate) enum Visibility {
     Visible,
     /// No `include` rule matches it. It has no record of its own, though SQL may name it.
     NotIncluded,
+    /// It may be a link to an excluded table, or a copy of one, and the agent may not look where
+    /// that would show. SQL that names it is kept without its text.
+    Uncertain,
     /// It is excluded, or it leads to a table that is. Nothing that names it is kept.
     Excluded,
 }
@@ -48,18 +51,31 @@ impl<'a> ResolvedScope<'a> {
             return Ok(Visibility::Visible);
         }
         let scope = &self.policy.scope;
-        if self.leads_to_excluded(store, name)?
-            || name.is_dbt_copy() && !self.has_visible_original(store, name)?
-        {
+        if self.leads_to_excluded(store, name)? {
             return Ok(Visibility::Excluded);
         }
-        Ok(
-            if scope.contains(name) || scope.contains(&name.without_dbt_suffixes()) {
-                Visibility::Visible
-            } else {
-                Visibility::NotIncluded
-            },
-        )
+        let original = name.without_dbt_suffixes();
+        // With dbt's `temp_schema`, a copy's original may lie in any database, also an excluded one.
+        if name.is_dbt_copy() && !self.is_visible_and_found(store, &original)? {
+            let may_be_excluded = scope
+                .exclude
+                .iter()
+                .any(|rule| rule.table.matches(original.table()));
+            let has_namesake = store.has_table_called(original.table())?;
+            if has_namesake && may_be_excluded {
+                return Ok(Visibility::Uncertain);
+            }
+            if !has_namesake && (may_be_excluded || !scope.include.is_empty()) {
+                return Ok(Visibility::Excluded);
+            }
+        }
+        Ok(if scope.contains(name) || scope.contains(&original) {
+            Visibility::Visible
+        } else if scope.exclude.is_empty() || name.is_dbt_copy() {
+            Visibility::NotIncluded
+        } else {
+            Visibility::Uncertain
+        })
     }
 
     pub fn is_visible(&self, store: &Transaction<'_>, name: &TableName) -> Result<bool, Error> {
@@ -168,17 +184,24 @@ impl<'a> ResolvedScope<'a> {
             .any(|name| self.policy.scope.excludes(name)))
     }
 
-    /// With dbt's `temp_schema`, a copy's original may lie in any database. The names in an excluded
-    /// database are not known, so a copy counts only if some table in scope has its original's name.
+    /// Whether some table in scope has the name of the copy's original, in whichever database.
     fn has_visible_original(
         &self,
         store: &Transaction<'_>,
         copy: &TableName,
     ) -> Result<bool, Error> {
         let original = copy.without_dbt_suffixes();
-        let looked_up = store.looked_up_table(&original)?;
-        let was_found = looked_up.is_some_and(|known| matches!(known.answer, Lookup::Found(_)));
-        Ok(was_found && self.is_visible(store, &original)?
+        Ok(self.is_visible_and_found(store, &original)?
             || store.has_table_called(original.table())?)
+    }
+
+    fn is_visible_and_found(
+        &self,
+        store: &Transaction<'_>,
+        name: &TableName,
+    ) -> Result<bool, Error> {
+        let looked_up = store.looked_up_table(name)?;
+        let was_found = looked_up.is_some_and(|known| matches!(known.answer, Lookup::Found(_)));
+        Ok((was_found || store.is_view(name)?.is_some()) && self.is_visible(store, name)?)
     }
 }

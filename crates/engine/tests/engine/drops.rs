@@ -270,3 +270,18 @@ async fn without_a_store_the_checkpoint_holds_back_the_list_for_7_days() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_a_store_a_hidden_table_holds_back_the_list_and_a_dropped_one_does_not() {
+    let (agent, world, destination) = listed().await;
+    world.hide("crm.notes");
+    agent.lose_store();
+    assert_eq!(agent.run_catalog().await.unreadable, 1);
+    assert_eq!(unknown(&destination), ["database crm true"]);
+
+    let (agent, world, destination) = listed().await;
+    world.drop_table("crm.notes");
+    agent.lose_store();
+    assert_eq!(agent.run_catalog().await.unreadable, 0);
+    assert!(unknown(&destination).is_empty());
+}

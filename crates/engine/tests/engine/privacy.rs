@@ -223,3 +223,48 @@ async fn lineage_passes_through_dbts_copy_in_a_database_that_is_not_included() {
     );
     assert_not_sent(&destination, "things");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_may_be_of_an_excluded_namesake_is_not_described_and_runs_no_sql() {
+    let (mut agent, world, destination) = lake();
+    agent.exclude("hr.*");
+    world.create("hr.costs", &["secret"]);
+    world.create("scratch.costs__dbt_tmp", &["secret"]);
+    let id = world.query("SELECT secret FROM scratch.costs__dbt_tmp");
+    agent.run().await;
+    assert_not_sent(&destination, "secret");
+    assert_eq!(destination.query_ids(), [id]);
+    let copy = table("scratch.costs__dbt_tmp");
+    let refused = first_out_of_scope(&agent.connection(), [copy.clone()].into()).await;
+    assert_eq!(refused.unwrap(), Some(copy));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_that_no_include_rule_reaches_gives_no_excluded_table_away() {
+    let (mut agent, world, destination) = lake();
+    agent.settings.policy.scope.include = vec![rule("mart.*")];
+    agent.exclude("hr.*");
+    world.link_table("other.shortcut", "hr.salaries");
+    world.create_view(
+        "mart.report",
+        &["id"],
+        "SELECT secret AS id FROM other.shortcut",
+    );
+    let id = world.query("SELECT secret FROM other.shortcut, mart.costs");
+    agent.run().await;
+    assert_not_sent(&destination, "secret");
+    assert_eq!(destination.query_ids(), [id]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_that_cannot_match_its_original_leaves_a_copy_in_scope() {
+    let (mut agent, world, destination) = lake();
+    agent.exclude("hr.salaries");
+    world.create("mart.stock__ha", &["id"]);
+    agent.run_catalog().await;
+    assert!(
+        destination
+            .table_names()
+            .contains(&"mart.stock__ha".to_owned())
+    );
+}

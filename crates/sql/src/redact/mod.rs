@@ -16,6 +16,7 @@ use athena_agent_model::DatabaseName;
 use sha2::{Digest, Sha256};
 
 use crate::aliases::{Alias, find_aliases};
+use crate::functions::is_function;
 use crate::head::Head;
 use crate::keywords::is_keyword;
 use crate::lexer::{Kind, Quoting, Token};
@@ -169,7 +170,11 @@ impl<'a> Redactor<'a> {
         for (index, token) in code.iter().enumerate() {
             let is_call = code.get(index + 1).is_some_and(|next| next.text == "(")
                 && !definitions.contains(&index);
-            if token.is_name() && !is_call && hidden.contains(&unquote(token.text)) {
+            if token.is_name()
+                && !is_call
+                && !is_keyword(token.text)
+                && hidden.contains(&unquote(token.text))
+            {
                 self.hide_name(token);
             }
         }
@@ -189,8 +194,11 @@ impl<'a> Redactor<'a> {
                 .code
                 .get(index + 1)
                 .is_some_and(|next| next.text == "(" && next.start == token.end());
-            let is_function = is_before_bracket && index > 0 && !aliases.contains(&index);
-            let is_syntax = token.kind == Kind::Word && (is_keyword(token.text) || is_function);
+            let is_call = is_before_bracket
+                && index > 0
+                && !aliases.contains(&index)
+                && is_function(token.text);
+            let is_syntax = token.kind == Kind::Word && (is_keyword(token.text) || is_call);
             if token.is_name() && !is_syntax && !kept.contains(&unquote(token.text)) {
                 self.hide_name(token);
             }

@@ -66,7 +66,7 @@ pub fn structural_numbers(code: &[Token<'_>], action: StatementKind) -> Vec<usiz
                     _ => {}
                 }
             }
-            _ if level.is_in_by_list && matches!(previous, "by" | ",") => {
+            _ if level.is_in_by_list && matches!(previous, "by" | "," | "distinct" | "all") => {
                 let next = text(index + 1);
                 let is_whole_item =
                     matches!(next, "" | "," | ")" | "asc" | "desc" | "nulls") || ends_by_list(next);

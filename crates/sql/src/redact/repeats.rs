@@ -29,18 +29,30 @@ pub fn repeating_aliases<'t>(
     literals: impl Iterator<Item = &'t Token<'t>>,
 ) -> Vec<Alias> {
     let mut aliases = find_aliases(&statement.words);
-    aliases.retain(|alias| !is_keyword(&alias.name) && statement.code[alias.index].is_name());
+    let is_bare_keyword = |alias: &Alias| is_keyword(statement.code[alias.index].text);
+    aliases.retain(|alias| !is_bare_keyword(alias) && statement.code[alias.index].is_name());
     if aliases.is_empty() {
         return aliases;
     }
-    let private: HashSet<_> = literals.flat_map(private_words).collect();
+    let literals: Vec<_> = literals.collect();
+    let private: HashSet<_> = literals
+        .iter()
+        .flat_map(|literal| private_words(literal))
+        .collect();
+    // A pivot by a short code names its columns after the whole of each, such as `IN` or `m`.
+    let whole_strings: HashSet<_> = literals
+        .iter()
+        .filter(|literal| literal.kind == Kind::String)
+        .map(|literal| literal.text.trim_matches('\'').to_lowercase())
+        .collect();
     let lengths = private.iter().map(String::len);
     let embedded_lengths = lengths
         .filter(|length| EMBEDDED_BYTES.contains(length))
         .collect();
     aliases.retain(|alias| {
         let written = statement.source.original(&statement.code[alias.index]);
-        repeats(written, &private, &embedded_lengths)
+        whole_strings.contains(&alias.name)
+            || !is_keyword(&alias.name) && repeats(written, &private, &embedded_lengths)
     });
     aliases
 }

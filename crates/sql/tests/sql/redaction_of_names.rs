@@ -162,3 +162,19 @@ fn a_prepared_statement_loses_unknown_words_and_can_still_be_traced() {
         "code < fx.currency; to_eur < fx.rate"
     );
 }
+
+#[test]
+fn an_alias_that_is_a_whole_short_literal_is_hidden() {
+    let sql =
+        r#"SELECT count_if(c = 'IN') "IN", count_if(s IN ('M')) m FROM t GROUP BY DISTINCT 1, 2"#;
+    assert_eq!(
+        athena_agent_sql::redact(sql).text,
+        r#"SELECT count_if(c = ?) "?1", count_if(s IN (?)) "?2" FROM t GROUP BY DISTINCT 1, 2"#
+    );
+}
+
+#[test]
+fn a_value_before_a_bracket_is_no_function() {
+    let text = crate::redaction::failed("SELECT lower(1), date_trunc(2) WHERE 3 = Acme(UK)").text;
+    assert_eq!(text, "SELECT lower(?), date_trunc(?) WHERE ? = ?(?)");
+}

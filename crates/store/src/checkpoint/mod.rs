@@ -72,8 +72,8 @@ pub struct Checkpoint {
 pub struct KnownDatabase {
     /// Its name.
     pub name: DatabaseName,
-    /// One of its tables, by which an emptied database can be told from one whose tables are hidden.
-    pub table: Option<String>,
+    /// A sample of its tables. Without a store, Glue is asked for these to tell a drop from hidden tables.
+    pub tables: Vec<String>,
     /// Since when its tables have been out of sight.
     pub missing_since: Option<Time>,
 }

@@ -89,7 +89,7 @@ impl Checkpoint {
         positions.insert(Topic::Queries, queries);
         let known = |name| KnownDatabase {
             name,
-            table: None,
+            tables: Vec::new(),
             missing_since: None,
         };
         super::Checkpoint {

@@ -54,12 +54,13 @@ pub async fn check(flags: Check, sources: &Sources, process: &Process) -> Result
             is_configured,
         };
         let sample = checker.check(&mut verdicts, flags.sql).await?;
-        samples.extend(
-            checker
-                .share_with_numbers(sample)
-                .await
-                .map(|lines| (checker.label("numbers"), lines)),
-        );
+        let numbers = checker.measure(sample).await;
+        if let Some(denial) = numbers.footer_denial {
+            verdicts
+                .probe(&checker.label("footers"), async { Err(denial.into()) })
+                .await?;
+        }
+        samples.push((checker.label("numbers"), numbers.lines));
     }
     if let Some(destinations) = destinations {
         let state = async {

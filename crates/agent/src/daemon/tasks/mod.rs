@@ -1,6 +1,5 @@
 //! Carries out what SYNQ asks for.
 
-mod scan_budget;
 mod sql;
 
 use std::sync::Arc;
@@ -20,7 +19,6 @@ use tracing::Instrument;
 use super::connections::Connections;
 use crate::config::Loaded;
 use crate::connection::Connection;
-pub(super) use scan_budget::ScanBudget;
 use sql::SqlRunner;
 
 /// One connection whose credentials do not work must not keep the others from the backend.

@@ -12,10 +12,10 @@ use athena_agent_scraper::{Outcome, Statement};
 use athena_agent_sql::{NoSchemas, redact_failed};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::ScanBudget;
 use crate::config;
 use crate::connection::Connection;
 use crate::daemon::connections::RunningConnection;
+use crate::daemon::scan_budget::ScanBudget;
 
 /// Glue only makes the audit line easier to read, so a monitor waits no longer for it.
 const NAMES_TIMEOUT: Duration = Duration::from_secs(5);

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::connection::Connection;
 
 /// What one connection's SQL has scanned today, in UTC.
-pub(in crate::daemon) struct ScanBudget {
+pub(super) struct ScanBudget {
     scraper: Scraper,
     checkpoints: Arc<Checkpoints>,
     usage: Mutex<Usage>,
@@ -21,9 +21,9 @@ pub(in crate::daemon) struct ScanBudget {
 #[derive(Default)]
 struct Usage {
     day: NaiveDate,
-    /// By the queries that have ended.
+    /// The bytes of the queries that have ended.
     ended: u64,
-    /// So far, by those that are running.
+    /// The bytes that running queries have scanned so far.
     running: u64,
 }
 
