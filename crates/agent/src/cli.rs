@@ -44,6 +44,8 @@ pub enum Command {
     Check(Check),
     /// Print the least IAM policy for this config
     IamPolicy(IamPolicy),
+    /// Print the statements that let Athena read a `files` destination
+    FilesDdl(FilesDdl),
     /// Ask a running agent whether it is alive, for a container's health check
     Health,
     /// Print the config's JSON Schema
@@ -361,4 +363,14 @@ pub struct IamPolicy {
     pub own: bool,
     #[command(flatten)]
     pub target: Target,
+}
+
+#[derive(Args)]
+pub struct FilesDdl {
+    /// The destination, where the config has several archives
+    #[arg(long, value_name = "NAME")]
+    pub destination: Option<String>,
+    /// The Glue database that the tables go in
+    #[arg(long, default_value = "athena_archive")]
+    pub database: String,
 }

@@ -19,6 +19,7 @@ mod destinations;
 mod logging;
 mod output;
 mod process;
+mod s3_archive;
 mod signals;
 mod source;
 

@@ -17,15 +17,6 @@ pub struct Document {
 /// The ETag of a [`Document`] as it was read or written.
 pub type Version = String;
 
-/// The outcome of [`Document::create`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Creation {
-    /// It was written.
-    Created,
-    /// It was left as it is. An earlier attempt of the same call, whose reply was lost, may have written it.
-    AlreadyExists,
-}
-
 impl Document {
     pub(crate) fn new(s3: S3, url: S3Url) -> Self {
         Self { s3, url }
@@ -69,19 +60,8 @@ impl Document {
         }
     }
 
-    /// Writes it unless it exists.
-    pub async fn create(
-        &self,
-        content: impl Into<Bytes>,
-        content_type: &str,
-    ) -> Result<Creation, Error> {
-        Ok(match self.put(content.into(), content_type, None).await? {
-            Some(_) => Creation::Created,
-            None => Creation::AlreadyExists,
-        })
-    }
-
-    async fn put(
+    /// As [`Self::replace`], for content of any type. An object that has gone is an error.
+    pub async fn put(
         &self,
         content: Bytes,
         content_type: &str,

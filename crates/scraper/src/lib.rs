@@ -31,7 +31,7 @@ pub use athena_agent_model::{Execution, Failure, Prices, Timings};
 pub use aws::{Meter, Operation};
 pub use catalog::{Catalog, Database, Description, Discovery, Entry, Facts, TablePage, ViewBody};
 pub use cloudtrail::{QueryStart, QueryStarts};
-pub use document::{Creation, Document, Version};
+pub use document::{Document, Version};
 pub use error::{Error, ErrorKind};
 pub use history::{Batch, History, IdPage, Quotas};
 pub use memory::{MemoryBudget, Reservation};

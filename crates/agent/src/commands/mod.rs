@@ -3,6 +3,7 @@
 mod check;
 #[cfg(feature = "demo")]
 mod demo;
+mod files_ddl;
 mod health;
 mod iam_policy;
 mod query;
@@ -62,6 +63,7 @@ pub async fn execute(cli: Cli, process: &Process) -> Result<Exit> {
             "{:#}\n",
             iam_policy::policy(flags, &sources).await?
         )),
+        Command::FilesDdl(flags) => print(files_ddl::statements(&flags, &sources)?),
         Command::ConfigSchema { markdown: false } => print(format!("{:#}\n", config::schema())),
         Command::ConfigSchema { markdown: true } => print(config::reference()),
         Command::Completions { shell } => {

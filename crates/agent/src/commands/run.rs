@@ -39,7 +39,7 @@ pub async fn run(flags: Run, sources: Sources, process: &Process, stop: &mut Sto
         let destinations = if flags.collect_only {
             Destinations::default()
         } else {
-            Destinations::configured(&loaded)?
+            Destinations::configured(&loaded, process).await?
         };
         let exit = interruptible(stop, once(&loaded, &flags, &destinations, process)).await;
         destinations.finish().await;
@@ -82,7 +82,7 @@ async fn once(
 async fn dry_run(loaded: &Loaded, flags: &Run, process: &Process) -> Result<Exit> {
     loaded.require_a_connection()?;
     let reader_gone = CancellationToken::new();
-    let destinations = Destinations::dry_run(Printer(reader_gone.clone()));
+    let destinations = Destinations::dry_run(loaded, Printer(reader_gone.clone()))?;
     let mut connections = Vec::new();
     for (id, config) in loaded.enabled() {
         let builder = Connection::builder(loaded, process, id, config)?;
@@ -136,13 +136,15 @@ impl Run {
 }
 
 /// Standard output, which ends a dry run quietly once its reader has gone, as `head` does.
+/// It writes each piece whole, so that the lines of two destinations do not mix.
+#[derive(Clone)]
 struct Printer(CancellationToken);
 
 impl Write for Printer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match io::stdout().write(bytes) {
+        match io::stdout().write_all(bytes) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.0.cancel(),
-            written => return written,
+            written => written?,
         }
         Ok(bytes.len())
     }

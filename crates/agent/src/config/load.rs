@@ -9,8 +9,8 @@ use figment::providers::Serialized;
 use serde_json::{Map, Value};
 
 use super::conform::{Conformer, folded};
-use super::overrides::{self, Override, has_key};
-use super::{Config, Invalid, schema, yaml};
+use super::overrides::{self, Names, Override, has_key};
+use super::{Config, Invalid, Secret, schema, yaml};
 
 const USUAL_FILES: [&str; 2] = ["agent.yaml", "/etc/athena-agent/agent.yaml"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -46,7 +46,7 @@ pub struct Sources {
     pub variables: BTreeMap<String, String>,
 }
 
-/// Whether the backend's credentials are needed. Where they are not, they need not be set.
+/// Whether the credentials of the backend and other destinations are needed. Where they are not, they need not be set.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Purpose {
     Backend,
@@ -57,6 +57,8 @@ pub enum Purpose {
 #[derive(Debug, Clone)]
 pub struct Loaded {
     pub config: Config,
+    /// Whether the file or a variable asks for SYNQ, be it with only some of the keys that it needs.
+    pub has_synq: bool,
     /// The file's path or "the environment", for errors.
     pub origin: String,
     /// To be logged once logging is set up.
@@ -99,19 +101,32 @@ impl Sources {
             .map_err(in_file)?;
 
         // What will not be used is removed before it is checked, so that its variables need not be set.
-        if purpose == Purpose::Local {
-            remove_backend_credentials(&mut file);
+        let had_backend_credentials =
+            purpose == Purpose::Local && remove_backend_credentials(&mut file);
+        for keys in openlineage_sections(&mut file) {
+            if purpose == Purpose::Local {
+                remove_consumer_secrets(keys, &expanding);
+            }
         }
         let warnings = remove_other_warehouses(&mut file);
-        let overrides = overrides::read(&self.variables, &connection_ids(&mut file), &schema)?;
+        let overrides = overrides::read(&self.variables, &names(&mut file), &schema)?;
         empty_disabled_connections(&mut file, &overrides, &expanding);
 
         let mut file = expanding.conform(file, &schema, "").map_err(in_file)?;
         // Where `connections` is itself a variable, its ids are known only now.
-        let overrides = overrides::read(&self.variables, &connection_ids(&mut file), &schema)?;
+        let overrides = overrides::read(&self.variables, &names(&mut file), &schema)?;
         overrides::check_no_list_is_lost(&file, &overrides)?;
+        let mut config = self.merge(&file, &overrides, &origin)?;
+        self.fill_from_openlineage_variables(&mut config)?;
+        let synq = &config.synq;
+        let has_synq = had_backend_credentials
+            || synq.client_id.is_some()
+            || synq.client_secret.is_some()
+            || has_synq_keys(&file)
+            || overrides.iter().any(|layer| has_synq_keys(&layer.tree));
         Ok(Loaded {
-            config: self.merge(&file, &overrides, &origin)?,
+            config,
+            has_synq,
             origin,
             warnings,
             variables: self.variables.clone(),
@@ -143,6 +158,26 @@ impl Sources {
                 error.kind
             ))
         })
+    }
+
+    /// The variables of OpenLineage's own clients are often set for other programs. So they fill
+    /// the keys that a destination leaves out, and never create one.
+    fn fill_from_openlineage_variables(&self, config: &mut Config) -> Result<(), Invalid> {
+        let variable = |name| {
+            let value = self.variables.get(name)?.trim();
+            Some(value).filter(|value| !value.is_empty())
+        };
+        let destinations = config.destinations.values_mut();
+        for keys in destinations.filter_map(|destination| destination.openlineage.as_mut()) {
+            if keys.url.is_none() {
+                let url = variable("OPENLINEAGE_URL").map(str::parse).transpose();
+                keys.url = url.map_err(|cause| Invalid(format!("OPENLINEAGE_URL: {cause}")))?;
+            }
+            if keys.api_key.is_none() {
+                keys.api_key = variable("OPENLINEAGE_API_KEY").map(|key| Secret(key.into()));
+            }
+        }
+        Ok(())
     }
 
     /// Fills the keys that nothing else has set.
@@ -186,15 +221,55 @@ fn section<'a>(file: &'a mut Value, name: &str) -> Option<&'a mut Map<String, Va
     value_of(file, name)?.as_object_mut()
 }
 
-fn connection_ids(file: &mut Value) -> Vec<String> {
-    let connections = section(file, "connections").into_iter().flatten();
-    connections.map(|(id, _)| id.clone()).collect()
+fn names(file: &mut Value) -> Names {
+    let mut keys_of = |name| {
+        section(file, name)
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| key.clone())
+            .collect()
+    };
+    Names {
+        connections: keys_of("connections"),
+        destinations: keys_of("destinations"),
+    }
 }
 
-fn remove_backend_credentials(file: &mut Value) {
-    if let Some(synq) = section(file, "synq") {
+/// The keys of each OpenLineage destination. A bare `openlineage:` declares one that has none.
+fn openlineage_sections(file: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
+    let destinations = section(file, "destinations").into_iter().flatten();
+    destinations.filter_map(|(_, destination)| {
+        let keys = value_of(destination, "openlineage")?;
+        if keys.is_null() || keys == "" {
+            *keys = Map::new().into();
+        }
+        keys.as_object_mut()
+    })
+}
+
+/// A consumer's URL stays if it can be expanded, so that a dry run checks it.
+fn remove_consumer_secrets(keys: &mut Map<String, Value>, expanding: &Conformer<'_>) {
+    let text = serde_json::json!({"type": "string"});
+    keys.retain(|key, value| match folded(key).as_str() {
+        "apikey" => false,
+        "url" => expanding.conform(value.clone(), &text, "").is_ok(),
+        _ => true,
+    });
+}
+
+/// Tells whether there were any.
+fn remove_backend_credentials(file: &mut Value) -> bool {
+    section(file, "synq").is_some_and(|synq| {
+        let keys = synq.len();
         synq.retain(|key, _| !folded(key).starts_with("client"));
-    }
+        synq.len() < keys
+    })
+}
+
+/// `synq.ca_file` serves AWS too, so it does not count.
+fn has_synq_keys(tree: &Value) -> bool {
+    let mut keys = tree["synq"].as_object().into_iter().flatten();
+    keys.any(|(key, _)| key != "ca_file")
 }
 
 /// Gives a warning for each connection that it removes.

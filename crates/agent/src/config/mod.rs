@@ -2,6 +2,7 @@
 
 mod conform;
 mod connection;
+mod destinations;
 mod expand;
 mod load;
 mod overrides;
@@ -21,6 +22,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use connection::{Connection, Encryption, Obfuscation, Schedules};
+pub use destinations::{ArchiveLocation, DestinationSettings};
 pub use load::{Loaded, Purpose, Sources};
 pub use reference::{reference, schema};
 pub use schedule::Schedule;
@@ -32,8 +34,10 @@ pub use values::{AdminAddress, ScanLimit, Secret, Size, Span, TableSelection};
 pub struct Config {
     /// The process itself.
     pub agent: Agent,
-    /// The backend.
+    /// The backend. With `destinations`, it is optional.
     pub synq: Synq,
+    /// Further places to send to, by names of your choice.
+    pub destinations: BTreeMap<String, destinations::Destination>,
     /// Where progress is kept.
     pub state: State,
     /// What the backend may ask for.

@@ -19,10 +19,16 @@ pub(super) struct Override<'a> {
     depth: usize,
 }
 
-/// The overrides among `variables`, in the order in which they apply. `ids` are the file's connections.
+/// The names that the file gives to its connections and destinations.
+pub(super) struct Names {
+    pub connections: Vec<String>,
+    pub destinations: Vec<String>,
+}
+
+/// The overrides among `variables`, in the order in which they apply.
 pub(super) fn read<'a>(
     variables: &'a BTreeMap<String, String>,
-    ids: &[String],
+    names: &Names,
     schema: &Value,
 ) -> Result<Vec<Override<'a>>, Invalid> {
     let mut overrides = Vec::new();
@@ -37,8 +43,14 @@ pub(super) fn read<'a>(
         let invalid = |cause: String| Invalid(format!("{variable}: {cause}"));
         let path = path.to_lowercase();
         let mut keys: Vec<&str> = path.split("__").collect();
-        if let ["connections", id, ..] = keys.as_mut_slice() {
-            *id = connection_meant(id, ids).map_err(invalid)?;
+        match keys.as_mut_slice() {
+            ["connections", id, ..] => {
+                *id = name_meant(id, "connections", &names.connections).map_err(invalid)?
+            }
+            ["destinations", id, ..] => {
+                *id = name_meant(id, "destinations", &names.destinations).map_err(invalid)?
+            }
+            _ => {}
         }
         let nest = |inner: Value, key: &&str| json!({ *key: inner });
         let tree = keys.iter().rev().fold(text.as_str().into(), nest);
@@ -56,7 +68,7 @@ pub(super) fn read<'a>(
 
 /// A variable's name cannot spell every id, so `PROD_EU` means the file's `prod.eu` or `Prod-EU`.
 /// Taken for a new connection, it would have none of that one's keys, and so no scope.
-fn connection_meant<'a>(written: &'a str, ids: &'a [String]) -> Result<&'a str, String> {
+fn name_meant<'a>(written: &'a str, section: &str, ids: &'a [String]) -> Result<&'a str, String> {
     let letters = |id: &str| {
         id.to_lowercase()
             .replace(|c: char| !c.is_alphanumeric(), "")
@@ -73,7 +85,7 @@ fn connection_meant<'a>(written: &'a str, ids: &'a [String]) -> Result<&'a str, 
         ([], _) => Ok(written),
         ([id], _) | (_, Ok(id)) => Ok(id),
         _ => Err(format!(
-            "it could mean any of the connections {}: rename one",
+            "it could mean any of the {section} {}: rename one",
             similar.iter().map(|id| format!("`{id}`")).join(", ")
         )),
     }

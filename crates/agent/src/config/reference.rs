@@ -29,7 +29,7 @@ pub fn reference() -> String {
 }
 
 fn section(page: &mut String, path: &str, schema: &Value) {
-    // The entries of `connections` all have the same keys, which are shown once.
+    // The entries of `connections` or `destinations` all have the same keys, which are shown once.
     let entry = &schema["additionalProperties"];
     let (path, keys) = if entry.is_object() {
         (format!("{path}.ID"), &entry["properties"])

@@ -1,6 +1,6 @@
 //! Turns the keys that all connections share into paths, prices and clients.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use athena_agent_destinations::synq::{self, ClientSecret, Synq};
 use athena_agent_model::{HISTORY_KEPT, Policy};
@@ -8,6 +8,14 @@ use athena_agent_scraper::{Prices, S3Url};
 use athena_agent_store::ConnectionFolder;
 
 use super::{Connection, Invalid, Loaded, Obfuscation};
+
+/// Replaces a leading `~`, as a shell would.
+pub(super) fn with_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), dirs::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}
 
 impl Loaded {
     pub fn invalid(&self, key: &str, cause: impl std::fmt::Display) -> Invalid {
@@ -22,20 +30,21 @@ impl Loaded {
             .filter(|(_, connection)| !connection.disabled)
     }
 
-    pub fn require_a_connection(&self) -> Result<(), Invalid> {
+    /// The enabled connection whose id sorts first.
+    pub fn first_connection(&self) -> Result<(&String, &Connection), Invalid> {
         let cause = "there is no enabled Athena connection: add one with `athena.region`";
         self.enabled()
             .next()
-            .map(drop)
             .ok_or_else(|| self.invalid("connections", cause))
+    }
+
+    pub fn require_a_connection(&self) -> Result<(), Invalid> {
+        self.first_connection().map(drop)
     }
 
     pub fn state_dir(&self) -> Result<PathBuf, Invalid> {
         if let Some(dir) = &self.config.state.dir {
-            return Ok(match (dir.strip_prefix("~"), dirs::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => dir.clone(),
-            });
+            return Ok(with_home(dir));
         }
         let from_systemd = self.variables.get("STATE_DIRECTORY");
         if let Some(first) = from_systemd.and_then(|list| list.split(':').next()) {
@@ -128,7 +137,15 @@ impl Loaded {
         let synq = &self.config.synq;
         let client_id = synq.client_id.clone();
         let client_id = client_id.ok_or_else(|| {
-            self.invalid("synq.client_id", "is missing: set it, or `SYNQ_CLIENT_ID`")
+            let other_ways = if self.has_synq {
+                "To run without SYNQ, remove `synq` and its variables"
+            } else {
+                "To run without SYNQ, add one of `destinations`, or pass `--collect-only`"
+            };
+            self.invalid(
+                "synq.client_id",
+                format_args!("is missing: set it, or `SYNQ_CLIENT_ID`. {other_ways}"),
+            )
         })?;
         let client_secret = match (&synq.client_secret, &synq.client_secret_file) {
             (Some(secret), None) => ClientSecret::Value(secret.0.clone()),
@@ -170,11 +187,14 @@ impl Loaded {
     }
 
     pub(super) fn ca_pem(&self) -> Result<Option<Vec<u8>>, Invalid> {
-        let Some(path) = &self.config.synq.ca_file else {
-            return Ok(None);
-        };
+        let path = self.config.synq.ca_file.as_ref();
+        path.map(|path| self.read_ca_file("synq.ca_file", path))
+            .transpose()
+    }
+
+    pub(super) fn read_ca_file(&self, key: &str, path: &Path) -> Result<Vec<u8>, Invalid> {
         let invalid = |cause: &dyn std::fmt::Display| {
-            self.invalid("synq.ca_file", format_args!("{}: {cause}", path.display()))
+            self.invalid(key, format_args!("{}: {cause}", path.display()))
         };
         let pem = std::fs::read(path).map_err(|cause| invalid(&cause))?;
         // The AWS SDK panics on a certificate that it cannot use, so another client tries them first.
@@ -188,7 +208,7 @@ impl Loaded {
                 .ok()
         });
         usable
-            .map(|_| Some(pem))
+            .map(|_| pem)
             .ok_or_else(|| invalid(&"must hold one or more PEM certificates"))
     }
 }

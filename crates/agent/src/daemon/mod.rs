@@ -126,7 +126,7 @@ impl Daemon<'_> {
 
     async fn plan(&self, loaded: Loaded) -> Result<Plan, Invalid> {
         let destinations = match self.purpose {
-            Purpose::Backend => Destinations::configured(&loaded)?,
+            Purpose::Backend => Destinations::configured(&loaded, self.process).await?,
             Purpose::Local => Destinations::default(),
         };
         loaded.require_a_connection()?;

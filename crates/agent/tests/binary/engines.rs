@@ -5,7 +5,7 @@ use serde_json::Value;
 use tokio::process::Command;
 use uuid::Uuid;
 
-fn url_from(variable: &str) -> String {
+pub fn url_from(variable: &str) -> String {
     let url = std::env::var(variable).expect("`.ci/engines` runs this test");
     assert!(
         url.starts_with("http://127.0.0.1:"),
@@ -22,7 +22,7 @@ pub fn trino_url() -> String {
     url_from("TRINO_URL")
 }
 
-fn client() -> Client {
+pub fn client() -> Client {
     Client::builder()
         .no_proxy()
         .tls_certs_only([])
@@ -30,7 +30,7 @@ fn client() -> Client {
         .unwrap()
 }
 
-async fn text(request: RequestBuilder) -> String {
+pub async fn text(request: RequestBuilder) -> String {
     let reply = request.send().await.unwrap();
     let status = reply.status();
     let text = reply.text().await.unwrap();
@@ -52,9 +52,9 @@ pub async fn s3_get(path: &str) -> String {
     text(moto("s3", Method::GET, path)).await
 }
 
-pub async fn s3_put(path: &str, body: &str) {
+pub async fn s3_put(path: &str, body: impl AsRef<[u8]>) {
     let request = moto("s3", Method::PUT, path).header("Content-Type", "application/octet-stream");
-    text(request.body(body.to_owned())).await;
+    text(request.body(body.as_ref().to_vec())).await;
 }
 
 pub async fn glue(operation: &str, request: Value) {

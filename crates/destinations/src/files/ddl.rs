@@ -114,7 +114,10 @@ pub fn ddl(url: &str, database: &str) -> String {
             .map(|(name, data_type)| format!("  `{name}` {data_type}"))
             .collect();
         let columns = columns.join(",\n");
-        let location = hive_string(&format!("{}/{kind}/", url.trim_end_matches('/')));
+        let folder = format!("{}/{kind}/", url.trim_end_matches('/'));
+        let location = hive_string(&folder);
+        // Without a template, Trino puts a second slash after the location and finds no file.
+        let template = hive_string(&format!("{folder}day=${{day}}/"));
         // Writing to a string cannot fail.
         let _ = write!(
             text,
@@ -129,7 +132,8 @@ TBLPROPERTIES (
   'projection.enabled' = 'true',
   'projection.day.type' = 'date',
   'projection.day.format' = 'yyyy-MM-dd',
-  'projection.day.range' = '{FIRST_DAY},NOW'
+  'projection.day.range' = '{FIRST_DAY},NOW',
+  'storage.location.template' = {template}
 );
 "
         );

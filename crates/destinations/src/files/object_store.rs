@@ -35,7 +35,7 @@ pub trait ObjectStore: Send + Sync {
         over: Option<&str>,
     ) -> Result<Option<String>, Error>;
 
-    /// Fails if files cannot be read and written here. It leaves no file behind.
+    /// Fails if files cannot be read and written here. It writes no row.
     async fn check(&self) -> Result<(), Error>;
 }
 

@@ -50,8 +50,10 @@ pub enum SettingsError {
     /// The URL is not one of HTTP.
     #[error("`url` must start with `https://` or `http://`")]
     Scheme,
-    /// The endpoint is a whole URL.
-    #[error("`endpoint` must be a path, such as `api/v1/lineage`: put the host in `url`")]
+    /// The endpoint is more than a path.
+    #[error(
+        "`endpoint` must be a path, such as `api/v1/lineage`: put the host and any query in `url`"
+    )]
     Endpoint,
     /// A secret would cross the network in the clear.
     #[error(
@@ -95,7 +97,7 @@ impl Settings {
         };
         if !matches!(url.scheme(), "http" | "https") {
             Err(SettingsError::Scheme)
-        } else if self.endpoint.contains("://") {
+        } else if self.endpoint.contains("://") || self.endpoint.contains('?') {
             Err(SettingsError::Endpoint)
         } else if has_secret && !is_confidential(url.scheme(), url.host_str().unwrap_or_default()) {
             Err(SettingsError::PlainHttp)
@@ -122,17 +124,12 @@ impl Settings {
     /// Where events are posted.
     pub(super) fn events_url(&self) -> Url {
         let mut url = self.url.clone();
-        let (path, query) = match self.endpoint.split_once('?') {
-            Some((path, query)) => (path, Some(query)),
-            None => (self.endpoint.as_str(), self.url.query()),
-        };
         let base = self.url.path().trim_end_matches('/');
-        let path = path.trim_start_matches('/');
+        let path = self.endpoint.trim_start_matches('/');
         // People often paste the whole address into `url`.
         if !path.is_empty() && !base.ends_with(&format!("/{path}")) {
             url.set_path(&format!("{base}/{path}"));
         }
-        url.set_query(query);
         url
     }
 }

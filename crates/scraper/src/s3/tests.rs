@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::{ByteRange, Depth, File, S3, S3Url};
-use crate::{Creation, ErrorKind, Scraper, Settings, Shared, StaticKeys};
+use crate::{ErrorKind, Scraper, Settings, Shared, StaticKeys};
 
 const FILE: &str = "s3://lake/customer=private/a";
 
@@ -266,9 +266,13 @@ async fn a_document_is_created_once_with_its_content_type() {
     });
     let scraper = Scraper::new(settings(aws.url()), Shared::default()).await;
     let document = scraper.document(url(FILE));
-    for (content, expected) in [("one", Creation::Created), ("two", Creation::AlreadyExists)] {
+    for (content, expected) in [("one", true), ("two", false)] {
         assert_eq!(
-            document.create(content, "application/gzip").await.unwrap(),
+            document
+                .put(content.into(), "application/gzip", None)
+                .await
+                .unwrap()
+                .is_some(),
             expected
         );
     }

@@ -29,10 +29,14 @@ struct Checker<'a> {
 
 pub async fn check(flags: Check, sources: &Sources, process: &Process) -> Result<Exit> {
     let loaded = flags.target.load(sources, Purpose::Backend).await?;
-    let is_configured = sources.file.is_some() || loaded.config.synq.client_id.is_some();
-    let destinations = is_configured
-        .then(|| Destinations::configured(&loaded))
-        .transpose()?;
+    let is_configured = sources.file.is_some()
+        || loaded.config.synq.client_id.is_some()
+        || !loaded.config.destinations.is_empty();
+    let destinations = if is_configured {
+        Some(Destinations::configured(&loaded, process).await?)
+    } else {
+        None
+    };
     loaded.checkpoint_url()?;
     let builders = loaded
         .enabled()

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use self::arns::Arns;
 use super::target::only_connection;
 use crate::cli::IamPolicy;
-use crate::config::{Connection, Invalid, Purpose, Schedule, Sources};
+use crate::config::{ArchiveLocation, Connection, Invalid, Purpose, Schedule, Sources};
 
 /// Where Iceberg, Delta and Hudi keep the metadata that is read.
 const METADATA_KEYS: [&str; 6] = [
@@ -45,10 +45,13 @@ pub async fn policy(flags: IamPolicy, sources: &Sources) -> Result<Value> {
         }
         _ => policy.allow_reading(&arns, &settings, &connection, loaded.config.tasks.allow_sql),
     }
-    // The checkpoint is reached with the agent's own identity, never with the role.
+    // The checkpoint and the archives are reached with the agent's own identity, never with the role.
     let is_own_identity = flags.own || role.is_none();
     if let Some(checkpoint) = loaded.checkpoint_object(&id)?.filter(|_| is_own_identity) {
         policy.allow_checkpoint(&arns, &checkpoint);
+    }
+    if is_own_identity {
+        policy.allow_archives(&arns, loaded.archives()?.into_values());
     }
     Ok(json!({"Version": "2012-10-17", "Statement": policy.0}))
 }
@@ -177,6 +180,27 @@ impl Policy {
             "MissTheCheckpoint",
             actions([Operation::ListObjectsV2]),
             [arns.s3(&checkpoint.bucket)],
+        );
+    }
+
+    fn allow_archives(&mut self, arns: &Arns, archives: impl Iterator<Item = ArchiveLocation>) {
+        let folders: Vec<_> = archives
+            .filter_map(|location| match location {
+                ArchiveLocation::S3(folder) => Some(folder),
+                ArchiveLocation::Folder(_) => None,
+            })
+            .collect();
+        // It reads its index, and after a crash its last files.
+        self.allow(
+            "WriteTheArchive",
+            actions([Operation::GetObject, Operation::PutObject]),
+            folders.iter().map(|folder| arns.s3_object(folder) + "*"),
+        );
+        // Without it, S3 reports a missing file as denied.
+        self.allow(
+            "ListTheArchive",
+            actions([Operation::ListObjectsV2]),
+            folders.iter().map(|folder| arns.s3(&folder.bucket)),
         );
     }
 
