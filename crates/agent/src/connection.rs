@@ -64,7 +64,8 @@ impl ConnectionBuilder<'_> {
     /// With the store and the checkpoint that the config names. Hold the state folder's lock to run it.
     pub async fn with_configured_state(self) -> Result<Connection, Invalid> {
         let folder = ConnectionFolder::new(&self.loaded.state_dir()?, &self.id);
-        let source = self.source(&folder).await;
+        let mut source = self.source(&folder).await;
+        source.is_agents = true;
         let checkpoints = checkpoints::configured(self.loaded, &self.id, source.scraper())?;
         Ok(self.build(source, folder, checkpoints))
     }

@@ -2,10 +2,11 @@
 
 mod catalogs;
 mod notes;
+mod reader;
 mod tables;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use athena_agent_engine::source::{
@@ -23,12 +24,17 @@ use tokio::sync::OnceCell;
 
 use crate::process::Process;
 use catalogs::Catalogs;
+pub use reader::Reader;
 
 pub struct AwsSource {
     scraper: Scraper,
     catalogs: Catalogs,
     history: OnceCell<History>,
     reader_state: Arc<SqliteReaderState>,
+    /// Set once STS has answered.
+    principal: OnceLock<String>,
+    /// Whether it fills an agent's store, rather than a command's.
+    pub is_agents: bool,
 }
 
 impl AwsSource {
@@ -47,6 +53,8 @@ impl AwsSource {
             scraper,
             history: OnceCell::new(),
             reader_state,
+            principal: OnceLock::new(),
+            is_agents: false,
         }
     }
 
@@ -67,6 +75,8 @@ impl Source for AwsSource {
     }
 
     async fn instance(&self) -> Result<String, SourceError> {
+        let principal = self.scraper.principal().await.map_err(source_error)?;
+        self.principal.get_or_init(|| principal.to_owned());
         self.scraper.instance().await.map_err(source_error)
     }
 
@@ -179,6 +189,9 @@ impl Source for AwsSource {
             |name: &TableName| store.blocking_read(|store| Ok(store.is_view(name)?.is_some()));
         self.reader_state.retain(is_stored)?;
         self.reader_state.close();
+        if let Some(principal) = self.principal.get().filter(|_| self.is_agents) {
+            store.blocking_write(|store| store.update_note(|reader| *reader = Reader::of(principal)))?;
+        }
         Ok(())
     }
 }

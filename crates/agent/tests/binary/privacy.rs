@@ -1,6 +1,6 @@
 //! What must not leave, or be paid for, under default settings.
 
-use athena_agent_sandbox::{Answer, Lake, Query, hive_table, view};
+use athena_agent_sandbox::{Answer, AwsFault, Call, Lake, Query, hive_table, view};
 use serde_json::json;
 
 use crate::rig::Rig;
@@ -67,6 +67,25 @@ async fn a_new_exclude_takes_effect_on_what_is_stored_before_anything_is_shown()
         after.contains("web.keyed") && !after.contains("salaries") && !after.contains("shortcut"),
         "{after}"
     );
+}
+
+#[tokio::test]
+async fn what_a_command_sees_under_another_role_is_not_sent_by_the_agent() {
+    let mut lake = Lake::generated(1, 1);
+    lake.add_query(Query::new("SELECT 1").workgroup("hr"));
+    let mut rig = Rig::new(lake).await;
+    let deny_hr = |call: &Call| (call.request["WorkGroup"] == "hr").then_some(AwsFault::Denied);
+    rig.aws.on_call(deny_hr);
+    rig.once("query-logs").await.exits(3);
+
+    rig.aws.on_call(|_| None);
+    rig.connection()["athena"]["role_arn"] = json!("arn:aws:iam::123456789012:role/admin");
+    rig.execute(&["show", "queries"]).await.exits(3).says("cannot be read");
+
+    rig.aws.on_call(deny_hr);
+    rig.connection()["athena"]["role_arn"].take();
+    rig.once("query-logs").await.exits(3);
+    assert!(rig.query_logs().is_empty());
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::io::{Write, stderr, stdout};
 
 use anyhow::Result;
+use athena_agent_engine::Counts;
 use athena_agent_insights::{Coverage, Period};
 use athena_agent_model::Time;
 use chrono::TimeDelta;
@@ -20,6 +21,7 @@ impl Viewer<'_> {
     pub(super) fn note(&self, text: &str, known: &Coverage) -> Result<()> {
         let mut text = text.to_owned();
         if !known.unreadable.is_empty() {
+            self.counters.add(Counts { unreadable: 1, ..Counts::default() });
             text += &format!(
                 " It lacks the history of {}, which cannot be read.",
                 known.unreadable.iter().join(", ")

@@ -3,8 +3,8 @@
 //! | situation | store |
 //! | --- | --- |
 //! | an agent runs this config | its store, read as it is |
-//! | no agent runs | the config's store, after a collection |
-//! | no config, or the agent's store is not for us | one in the user's cache folder, after a collection |
+//! | an agent has run it, and is stopped | its store, after a collection if the credentials are the agent's |
+//! | no config, or no agent's store fits the question | one in the user's cache folder, after a collection |
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -19,9 +19,10 @@ use athena_agent_store::{
 use chrono::{TimeDelta, Utc};
 
 use super::progress::with_progress;
-use crate::config::{self, Loaded, Span};
+use crate::config::{self, Loaded, Schedule, Span};
 use crate::connection::{Connection, ConnectionBuilder};
 use crate::process::Process;
+use crate::source::Reader;
 
 const BACKGROUND_AGE: TimeDelta = TimeDelta::hours(1);
 
@@ -40,7 +41,6 @@ pub struct OpenStore {
     pub store: Arc<Store>,
     /// The start of the period that was asked for.
     pub since: Time,
-    _lock: Option<StateLock>,
 }
 
 impl StoreOpener<'_> {
@@ -70,13 +70,12 @@ impl StoreOpener<'_> {
             *lookback = period;
         }
         let builder = Connection::builder(self.loaded, self.process, self.id, &config)?;
-        let (connection, lock) = match self.find(builder).await? {
+        let (connection, lock) = match self.find(builder, cycles).await? {
             Found::Writable(connection, lock) => (*connection, lock),
             Found::Agents(store) => {
                 return Ok(OpenStore {
                     store,
                     since: Utc::now() - period.delta(),
-                    _lock: None,
                 });
             }
         };
@@ -95,11 +94,9 @@ impl StoreOpener<'_> {
         } else {
             connection.engine.store().await?
         };
-        Ok(OpenStore {
-            store,
-            since,
-            _lock: lock,
-        })
+        // Reading needs no lock, and a pager must not keep an agent from starting.
+        drop(lock);
+        Ok(OpenStore { store, since })
     }
 
     /// The store of the agent that has this config, if it has one and applies the same policy.
@@ -117,17 +114,19 @@ impl StoreOpener<'_> {
         tokio::task::spawn_blocking(open).await.ok()?
     }
 
-    async fn find(&self, mut builder: ConnectionBuilder<'_>) -> Result<Found> {
+    async fn find(&self, mut builder: ConnectionBuilder<'_>, cycles: &[Cycle]) -> Result<Found> {
         if self.is_configured {
             let state_dir = self.loaded.state_dir()?;
             if self.is_ours(&state_dir)
                 && let Ok(lock) = lock(&state_dir).await
+                && self.has_agents_credentials(&builder, &state_dir).await?
             {
                 let checkpoint = builder.saved_checkpoint().await?;
                 let connection = builder.with_store_in(&state_dir, &checkpoint).await;
                 return Ok(Found::Writable(Box::new(connection), Some(lock)));
             }
-            if let Some(store) = self.agents_store().await {
+            let is_scheduled = |cycle: &Cycle| *self.config.schedule.of(*cycle) != Schedule::Off;
+            if cycles.iter().all(is_scheduled) && let Some(store) = self.agents_store().await {
                 return Ok(Found::Agents(store));
             }
         }
@@ -149,11 +148,20 @@ impl StoreOpener<'_> {
         ))
     }
 
+    async fn has_agents_credentials(&self, builder: &ConnectionBuilder<'_>, state_dir: &Path) -> Result<bool> {
+        let folder = ConnectionFolder::new(state_dir, self.id);
+        let Ok(Some(store)) = Store::open_read_only(&folder, &self.process.limits.open_files) else {
+            return Ok(false);
+        };
+        let ours = Reader::of(builder.scraper().await.principal().await?);
+        Ok(store.read(|store| store.note::<Reader>()).await.is_ok_and(|agents| agents == ours))
+    }
+
     /// Files that another user made there, as under `sudo`, would lock the agent out of its own state.
     fn is_ours(&self, state_dir: &Path) -> bool {
         let owner = |path: &Path| path.metadata().ok().map(|found| found.uid());
         let own_folder = self.process.temporary_folder(Some(state_dir)).ok();
-        !state_dir.exists() || owner(state_dir) == own_folder.as_deref().and_then(owner)
+        state_dir.exists() && owner(state_dir) == own_folder.as_deref().and_then(owner)
     }
 
     async fn collect(
