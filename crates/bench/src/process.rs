@@ -10,7 +10,7 @@ use itertools::Itertools;
 use tokio::process::{Child, Command};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(5);
-const PATIENCE: Duration = Duration::from_mins(30);
+const TIMEOUT: Duration = Duration::from_mins(30);
 /// The unit of CPU time in `/proc`.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -75,7 +75,7 @@ impl Process {
 
     /// Fails if it has exited, or has run for too long.
     pub fn ensure_running(&mut self) -> Result<()> {
-        let is_running = self.child.try_wait()?.is_none() && self.started.elapsed() < PATIENCE;
+        let is_running = self.child.try_wait()?.is_none() && self.started.elapsed() < TIMEOUT;
         ensure!(is_running, "it exited or is stuck:\n{}", self.last_lines());
         Ok(())
     }
@@ -92,7 +92,7 @@ impl Process {
             if let Ok(status) = tokio::time::timeout(SAMPLE_EVERY, self.child.wait()).await {
                 break status?;
             }
-            ensure!(self.started.elapsed() < PATIENCE, "it is stuck");
+            ensure!(self.started.elapsed() < TIMEOUT, "it is stuck");
             peak_mib = self.memory("VmHWM").unwrap_or(peak_mib);
             observe(peak_mib);
         };

@@ -29,13 +29,15 @@ mod workgroups;
 
 pub use athena_agent_model::{Execution, Failure, Prices, Timings};
 pub use aws::{Meter, Operation};
-pub use catalog::{Catalog, Database, Description, Discovery, Entry, Facts, TablePage, ViewBody};
+pub use catalog::{
+    Catalog, Database, Description, Discovery, Entry, TableMetadata, TablePage, ViewBody,
+};
 pub use cloudtrail::{QueryStart, QueryStarts};
 pub use document::{Document, Version};
 pub use error::{Error, ErrorKind};
 pub use history::{Batch, History, IdPage, Quotas};
 pub use memory::{MemoryBudget, Reservation};
-pub use metrics::{Measurement, Memo};
+pub use metrics::{Measurement, MeasurementCache};
 pub use organizations::Account;
 pub use query::{
     Capabilities, DIALECT, Encryption, Outcome, QuerySettings, ResultColumn, Results, Statement,

@@ -4,7 +4,7 @@ use futures::TryStreamExt;
 
 use crate::catalog::Storage;
 use crate::s3::Depth;
-use crate::{Error, Facts, Operation, S3Url, Scraper};
+use crate::{Error, Operation, S3Url, Scraper, TableMetadata};
 
 impl Scraper {
     /// Lists one page of a folder.
@@ -18,7 +18,7 @@ impl Scraper {
     }
 
     /// Asks for one of a table's partitions. Gives `false` where it has none to ask for.
-    pub async fn probe_partitions(&self, facts: &Facts) -> Result<bool, Error> {
+    pub async fn probe_partitions(&self, facts: &TableMetadata) -> Result<bool, Error> {
         let Storage::Hive(table) = &facts.storage else {
             return Ok(false);
         };

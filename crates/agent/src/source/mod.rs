@@ -114,7 +114,8 @@ impl Source for AwsSource {
         tables: Vec<UnmeasuredTable>,
     ) -> BoxStream<'_, (TableName, Result<Measured, SourceError>)> {
         let job = |table: UnmeasuredTable| {
-            let facts = notes::decode(&table.facts).filter(scraper::Facts::is_measurable)?;
+            let facts =
+                notes::decode(&table.facts).filter(scraper::TableMetadata::is_measurable)?;
             Some((
                 table.name,
                 facts,
@@ -190,7 +191,9 @@ impl Source for AwsSource {
         self.reader_state.retain(is_stored)?;
         self.reader_state.close();
         if let Some(principal) = self.principal.get().filter(|_| self.is_agents) {
-            store.blocking_write(|store| store.update_note(|reader| *reader = Reader::of(principal)))?;
+            store.blocking_write(|store| {
+                store.update_note(|reader| *reader = Reader::of(principal))
+            })?;
         }
         Ok(())
     }

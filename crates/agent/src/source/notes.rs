@@ -5,7 +5,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Raise it when `Facts`, `Memo` or what the readers keep in their state changes its shape.
+/// Raise it when `TableMetadata`, `MeasurementCache` or what the readers keep in their state changes its shape.
 pub const LAYOUT: u8 = 2;
 
 pub fn encode(notes: &impl Serialize) -> Option<Vec<u8>> {

@@ -13,8 +13,12 @@ pub struct Reader(Option<String>);
 impl Reader {
     /// Each session of a role is the same reader.
     pub fn of(principal_arn: &str) -> Self {
-        let role = principal_arn.rsplit_once('/').filter(|_| principal_arn.contains(":assumed-role/"));
-        Self(Some(role.map_or(principal_arn, |(role, _)| role).to_owned()))
+        let role = principal_arn
+            .rsplit_once('/')
+            .filter(|_| principal_arn.contains(":assumed-role/"));
+        Self(Some(
+            role.map_or(principal_arn, |(role, _)| role).to_owned(),
+        ))
     }
 }
 

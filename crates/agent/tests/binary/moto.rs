@@ -77,10 +77,11 @@ async fn assert_never_rewound(bucket: &str) {
     assert!(all.len() > 2);
     let marks = |checkpoint: &Checkpoint| {
         let mut positions = checkpoint.destinations.values();
-        let swept = positions.find_map(|positions| positions.get(&Topic::Queries)?.delivered_at);
+        let delivered =
+            positions.find_map(|positions| positions.get(&Topic::Queries)?.delivered_at);
         let runs = Cycle::ALL.map(|cycle| checkpoint.last_runs.get(&cycle).copied());
         runs.into_iter()
-            .chain([swept, checkpoint.last_fetch_time])
+            .chain([delivered, checkpoint.last_fetch_time])
             .collect::<Vec<_>>()
     };
     for pair in all.windows(2) {

@@ -80,7 +80,10 @@ async fn what_a_command_sees_under_another_role_is_not_sent_by_the_agent() {
 
     rig.aws.on_call(|_| None);
     rig.connection()["athena"]["role_arn"] = json!("arn:aws:iam::123456789012:role/admin");
-    rig.execute(&["show", "queries"]).await.exits(3).says("cannot be read");
+    rig.execute(&["show", "queries"])
+        .await
+        .exits(3)
+        .says("cannot be read");
 
     rig.aws.on_call(deny_hr);
     rig.connection()["athena"]["role_arn"].take();

@@ -8,7 +8,7 @@ use futures::future::{Fuse, FusedFuture, FutureExt};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Report;
-use super::lane::{Attempt, Lane};
+use super::pipeline::{Attempt, Pipeline};
 use crate::collection::Collection;
 use crate::metrics::TableLocks;
 use crate::{Counters, Error, catalog, error_chain, history, metrics, retention};
@@ -22,8 +22,8 @@ pub(super) struct PartialListing {
 
 /// Runs one listing at a time, so that an older definition never replaces a newer one.
 pub(super) struct TableCollector {
-    pub catalog: Arc<Lane>,
-    pub metrics: Arc<Lane>,
+    pub catalog: Arc<Pipeline>,
+    pub metrics: Arc<Pipeline>,
     pub locks: Arc<TableLocks>,
     pub partial_listings: mpsc::Receiver<PartialListing>,
     /// Held while cycles are asked for together.
@@ -107,7 +107,7 @@ struct Listed {
     report: Report,
 }
 
-async fn list(lane: &Arc<Lane>, attempt: &Attempt, is_for_catalog: bool) -> Listed {
+async fn list(pipeline: &Arc<Pipeline>, attempt: &Attempt, is_for_catalog: bool) -> Listed {
     let work = move |collection: Collection| async move {
         catalog::list_all(&collection).await?;
         if is_for_catalog {
@@ -116,15 +116,15 @@ async fn list(lane: &Arc<Lane>, attempt: &Attempt, is_for_catalog: bool) -> List
         }
         Ok(())
     };
-    let outcome = collect(lane, attempt, work).await;
+    let outcome = collect(pipeline, attempt, work).await;
     Listed {
-        report: report_of(lane, attempt, &outcome),
+        report: report_of(pipeline, attempt, &outcome),
         collection: outcome.ok(),
     }
 }
 
 async fn measure(
-    lane: Arc<Lane>,
+    pipeline: Arc<Pipeline>,
     attempt: Attempt,
     listed: Option<Collection>,
     mut report: Report,
@@ -135,8 +135,8 @@ async fn measure(
             counters: attempt.counters.clone(),
             ..listed
         };
-        *lane.collected_at.lock() = Some(collection.began);
-        let announcer = lane.clone();
+        *pipeline.collected_at.lock() = Some(collection.began);
+        let announcer = pipeline.clone();
         let work = async move {
             metrics::measure(&collection, &Scope::default(), &locks, &|| {
                 announcer.announce_news()
@@ -144,56 +144,56 @@ async fn measure(
             .await?;
             note_collected(&collection, Cycle::Metrics).await
         };
-        if let Err(error) = lane.guard(attempt.started, work).await {
+        if let Err(error) = pipeline.guard(attempt.started, work).await {
             report.error = Some(error_chain(&error));
         }
     }
-    lane.finish(attempt, report);
+    pipeline.finish(attempt, report);
 }
 
 /// History waits for a listing that was asked for together with it, whose tables save a lookup each.
-pub(super) async fn collect_history(lane: Arc<Lane>, is_listing_idle: watch::Sender<bool>) {
+pub(super) async fn collect_history(pipeline: Arc<Pipeline>, is_listing_idle: watch::Sender<bool>) {
     /// A large catalog must not hold up new queries for long.
     const MAX_WAIT_FOR_LISTING: std::time::Duration = std::time::Duration::from_secs(30);
     loop {
-        lane.trigger.requested().await;
+        pipeline.trigger.requested().await;
         _ = tokio::time::timeout(
             MAX_WAIT_FOR_LISTING,
             is_listing_idle.subscribe().wait_for(|is_idle| *is_idle),
         )
         .await;
         is_listing_idle.send_replace(true);
-        let Some(attempt) = lane.begin() else {
+        let Some(attempt) = pipeline.begin() else {
             continue;
         };
-        let shared = lane.clone();
+        let shared = pipeline.clone();
         let work = move |collection: Collection| {
-            let lane = shared.clone();
+            let pipeline = shared.clone();
             async move {
-                *lane.collected_at.lock() = Some(collection.began);
-                history::collect(&collection, &|| lane.announce_news(), &|| {
-                    lane.trigger.is_requested()
+                *pipeline.collected_at.lock() = Some(collection.began);
+                history::collect(&collection, &|| pipeline.announce_news(), &|| {
+                    pipeline.trigger.is_requested()
                 })
                 .await?;
                 note_collected(&collection, Cycle::QueryLogs).await
             }
         };
-        let outcome = collect(&lane, &attempt, work).await;
-        let report = report_of(&lane, &attempt, &outcome);
-        lane.finish(attempt, report);
+        let outcome = collect(&pipeline, &attempt, work).await;
+        let report = report_of(&pipeline, &attempt, &outcome);
+        pipeline.finish(attempt, report);
     }
 }
 
 /// Runs `work`, and once more on a new store if it met a damaged one.
 async fn collect<F>(
-    lane: &Lane,
+    pipeline: &Pipeline,
     attempt: &Attempt,
     work: impl Fn(Collection) -> F + Send + 'static,
 ) -> Result<Collection, Error>
 where
     F: Future<Output = Result<(), Error>> + Send,
 {
-    let connection = lane.connection.clone();
+    let connection = pipeline.connection.clone();
     let counters = attempt.counters.clone();
     let run = async move {
         let mut collection = Collection::begin(&connection, &counters).await?;
@@ -206,7 +206,7 @@ where
         }
         Ok(collection)
     };
-    lane.guard(attempt.started, run).await
+    pipeline.guard(attempt.started, run).await
 }
 
 async fn note_collected(collection: &Collection, cycle: Cycle) -> Result<(), Error> {
@@ -220,8 +220,12 @@ async fn note_collected(collection: &Collection, cycle: Cycle) -> Result<(), Err
         .await
 }
 
-fn report_of(lane: &Lane, attempt: &Attempt, outcome: &Result<Collection, Error>) -> Report {
-    let began = |_| -> Time { lane.connection.source.now() - attempt.started.elapsed() };
+fn report_of(
+    pipeline: &Pipeline,
+    attempt: &Attempt,
+    outcome: &Result<Collection, Error>,
+) -> Report {
+    let began = |_| -> Time { pipeline.connection.source.now() - attempt.started.elapsed() };
     Report {
         began: outcome
             .as_ref()

@@ -7,7 +7,7 @@ use athena_agent_model::Time;
 use athena_agent_store::checkpoint::Topic;
 use tokio::time::Instant;
 
-use super::lane::{Event, Lane, Outlet, retry_delays, sleep_until};
+use super::pipeline::{Event, Pipeline, Sink, retry_delays, sleep_until};
 use super::{DeliveryReport, Mode};
 use crate::delivery::{Delivery, Remainder};
 use crate::{Counters, Error, error_chain};
@@ -16,45 +16,45 @@ use crate::{Counters, Error, error_chain};
 const GATHER_TIME: Duration = Duration::from_millis(500);
 
 pub(super) struct Deliverer {
-    pub lane: Arc<Lane>,
-    pub outlet: Arc<Outlet>,
+    pub pipeline: Arc<Pipeline>,
+    pub sink: Arc<Sink>,
     pub started_at: Time,
 }
 
 impl Deliverer {
     /// With `starts_at_once`, it first sends what an earlier process left behind.
     pub async fn run(self, starts_at_once: bool) {
-        let outlet = &*self.outlet;
-        let likes_small_batches = outlet.destination.info().gather_time.is_zero();
+        let sink = &*self.sink;
+        let likes_small_batches = sink.destination.info().gather_time.is_zero();
         let mut delays = retry_delays();
         let mut next_at = starts_at_once.then(Instant::now);
         loop {
-            let was_failing = outlet.error.lock().is_some();
+            let was_failing = sink.error.lock().is_some();
             let news = async {
-                outlet.has_news.notified().await;
+                sink.has_news.notified().await;
                 tokio::time::sleep(GATHER_TIME).await;
             };
             tokio::select! {
-                () = outlet.trigger.requested() => {}
+                () = sink.trigger.requested() => {}
                 () = sleep_until(next_at) => {}
                 () = news, if likes_small_batches && !was_failing => {}
             }
-            let request = outlet.trigger.take();
+            let request = sink.trigger.take();
             // The collection could not even open the store, and has reported why.
-            if request.is_some() && self.lane.connection.opened_store().await.is_none() {
+            if request.is_some() && self.pipeline.connection.opened_store().await.is_none() {
                 request.into_iter().for_each(|request| request.finish(()));
                 continue;
             }
             let resend = request
                 .as_ref()
-                .is_some_and(|request| request.resend_to == Some(outlet.destination.info().kind));
+                .is_some_and(|request| request.resend_to == Some(sink.destination.info().kind));
             let outcome = self.deliver(resend).await;
             next_at = match &outcome {
-                _ if self.lane.mode == Mode::Once => None,
+                _ if self.pipeline.mode == Mode::Once => None,
                 Ok(remainder) => {
                     delays = retry_delays();
                     let wait = |due_at: Time| {
-                        (due_at - self.lane.connection.source.now())
+                        (due_at - self.pipeline.connection.source.now())
                             .to_std()
                             .unwrap_or_default()
                     };
@@ -65,9 +65,9 @@ impl Deliverer {
             match request {
                 Some(request) => request.finish(()),
                 // A single run has one report, which follows its last delivery.
-                None if self.lane.mode == Mode::Once => {}
+                None if self.pipeline.mode == Mode::Once => {}
                 None if outcome.is_err() || was_failing => {
-                    drop(self.lane.events.send(Event::Delivered))
+                    drop(self.pipeline.events.send(Event::Delivered))
                 }
                 None => {}
             }
@@ -75,19 +75,19 @@ impl Deliverer {
     }
 
     async fn deliver(&self, resend: bool) -> Result<Remainder, Error> {
-        let lane = self.lane.clone();
-        let destination = self.outlet.destination.clone();
+        let pipeline = self.pipeline.clone();
+        let destination = self.sink.destination.clone();
         let counters = Arc::<Counters>::default();
         let started_at = self.started_at;
-        let repeats = std::mem::take(&mut *self.outlet.repeats.lock());
+        let repeats = std::mem::take(&mut *self.sink.repeats.lock());
         let work = {
             let counters = counters.clone();
             async move {
-                let connection = &lane.connection;
+                let connection = &pipeline.connection;
                 let store = connection.store().await?;
                 let gate = connection
                     .limits
-                    .deliveries(&destination.info().key(), lane.cycle);
+                    .deliveries(&destination.info().key(), pipeline.cycle);
                 let source = connection.source.clone();
                 let delivery = Delivery {
                     destination,
@@ -95,10 +95,10 @@ impl Deliverer {
                     store,
                     checkpoints: connection.checkpoints.clone(),
                     counters,
-                    collected_at: lane.collected_at.lock().unwrap_or_else(|| source.now()),
+                    collected_at: pipeline.collected_at.lock().unwrap_or_else(|| source.now()),
                     clock: Arc::new(move || source.now()),
                     started_at,
-                    flush: lane.mode == Mode::Once,
+                    flush: pipeline.mode == Mode::Once,
                 };
                 if resend {
                     delivery.rewind(Topic::Metrics).await?;
@@ -106,19 +106,21 @@ impl Deliverer {
                 if !repeats.is_empty() {
                     delivery.repeat_metrics(&repeats).await?;
                 }
-                gate.run(delivery.run(lane.cycle)).await
+                gate.run(delivery.run(pipeline.cycle)).await
             }
         };
-        let outcome = self.lane.guard(Instant::now(), work).await;
+        let outcome = self.pipeline.guard(Instant::now(), work).await;
         let report = DeliveryReport {
-            destination: self.outlet.destination.info().name.clone(),
+            destination: self.sink.destination.info().name.clone(),
             counts: counters.counts(),
             waiting: outcome.as_ref().map_or(0, |remainder| remainder.refused),
             error: outcome.as_ref().err().map(|error| error_chain(error)),
         };
-        *self.lane.delivered.lock() += report.counts;
-        self.outlet.error.lock().clone_from(&report.error);
-        self.lane.observer.delivered(self.lane.cycle, &report);
+        *self.pipeline.delivered.lock() += report.counts;
+        self.sink.error.lock().clone_from(&report.error);
+        self.pipeline
+            .observer
+            .delivered(self.pipeline.cycle, &report);
         outcome
     }
 }

@@ -6,7 +6,7 @@
 
 mod collectors;
 mod deliverer;
-mod lane;
+mod pipeline;
 mod report;
 mod reporter;
 mod trigger;
@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 
 use collectors::{PartialListing, TableCollector, collect_history};
 use deliverer::Deliverer;
-use lane::{Lane, Outlet};
+use pipeline::{Pipeline, Sink};
 pub use report::{DeliveryReport, Observer, Report};
 use reporter::Reporter;
 use trigger::Trigger;
@@ -44,7 +44,7 @@ pub enum Mode {
 /// Runs one connection's cycles. Dropping it stops them, which loses nothing.
 pub struct Runner {
     connection: Arc<Connection>,
-    lanes: BTreeMap<Cycle, Arc<Lane>>,
+    pipelines: BTreeMap<Cycle, Arc<Pipeline>>,
     locks: Arc<TableLocks>,
     partial_listings: mpsc::Sender<PartialListing>,
     is_listing_idle: watch::Sender<bool>,
@@ -63,8 +63,8 @@ impl Runner {
     ) -> Self {
         let mut workers = JoinSet::new();
         let started_at = connection.source.now();
-        let mut start_lane = |cycle: Cycle| {
-            let outlet = |destination| Outlet {
+        let mut start_pipeline = |cycle: Cycle| {
+            let sink = |destination| Sink {
                 destination,
                 trigger: Trigger::default(),
                 has_news: Notify::new(),
@@ -72,18 +72,18 @@ impl Runner {
                 error: Mutex::new(None),
             };
             let (events, inbox) = mpsc::unbounded_channel();
-            let lane = Arc::new(Lane {
+            let pipeline = Arc::new(Pipeline {
                 cycle,
                 connection: connection.clone(),
                 mode,
                 observer: observer.clone(),
                 span: tracing::error_span!(parent: None, "cycle", connection = connection.settings.id, cycle = cycle.name()),
                 trigger: Trigger::default(),
-                outlets: connection
+                sinks: connection
                     .destinations
                     .iter()
                     .cloned()
-                    .map(outlet)
+                    .map(sink)
                     .map(Arc::new)
                     .collect(),
                 collected_at: Mutex::new(None),
@@ -92,41 +92,46 @@ impl Runner {
                 events,
             });
             let is_automatic = mode == Mode::Daemon && scheduled.contains(&cycle);
-            for outlet in &lane.outlets {
+            for sink in &pipeline.sinks {
                 let deliverer = Deliverer {
-                    lane: lane.clone(),
-                    outlet: outlet.clone(),
+                    pipeline: pipeline.clone(),
+                    sink: sink.clone(),
                     started_at,
                 };
                 workers.spawn(deliverer.run(is_automatic));
             }
-            workers.spawn(Reporter { lane: lane.clone() }.run(inbox));
+            workers.spawn(
+                Reporter {
+                    pipeline: pipeline.clone(),
+                }
+                .run(inbox),
+            );
             if is_automatic {
-                workers.spawn(lane.clone().retry_failed_collections());
+                workers.spawn(pipeline.clone().retry_failed_collections());
             }
-            (cycle, lane)
+            (cycle, pipeline)
         };
-        let lanes = BTreeMap::from(Cycle::ALL.map(&mut start_lane));
+        let pipelines = BTreeMap::from(Cycle::ALL.map(&mut start_pipeline));
         let locks = Arc::<TableLocks>::default();
         let (partial_listings, inbox) = mpsc::channel(1);
         let is_listing_idle = watch::Sender::new(true);
         let requesting = Arc::<Mutex<()>>::default();
         let tables = TableCollector {
             requesting: requesting.clone(),
-            catalog: lanes[&Cycle::Catalog].clone(),
-            metrics: lanes[&Cycle::Metrics].clone(),
+            catalog: pipelines[&Cycle::Catalog].clone(),
+            metrics: pipelines[&Cycle::Metrics].clone(),
             locks: locks.clone(),
             partial_listings: inbox,
             is_idle: is_listing_idle.clone(),
         };
         workers.spawn(tables.run());
         workers.spawn(collect_history(
-            lanes[&Cycle::QueryLogs].clone(),
+            pipelines[&Cycle::QueryLogs].clone(),
             is_listing_idle.clone(),
         ));
         Self {
             connection,
-            lanes,
+            pipelines,
             locks,
             partial_listings,
             is_listing_idle,
@@ -169,7 +174,7 @@ impl Runner {
             self.is_listing_idle.send_replace(false);
         }
         let request = |&cycle: &Cycle| {
-            let ticket = self.lanes[&cycle].trigger.request(resend_to);
+            let ticket = self.pipelines[&cycle].trigger.request(resend_to);
             async move {
                 let stopped = || Report {
                     error: Some("the agent is stopping".to_owned()),
@@ -265,24 +270,22 @@ impl Runner {
         {
             return Err(Error::NoTableRead);
         }
-        let lane = &self.lanes[&Cycle::Metrics];
-        let outlets = lane.outlets.iter();
-        for outlet in outlets.filter(|outlet| outlet.destination.info().kind == kind) {
-            outlet
-                .repeats
+        let pipeline = &self.pipelines[&Cycle::Metrics];
+        let sinks = pipeline.sinks.iter();
+        for sink in sinks.filter(|sink| sink.destination.info().kind == kind) {
+            sink.repeats
                 .lock()
                 .extend(stats.iter().map(|(name, _)| name.clone()));
-            outlet
-                .trigger
+            sink.trigger
                 .request(None)
                 .outcome()
                 .await
                 .ok_or(Error::Closed)?;
-            if let Some(error) = outlet.error.lock().clone() {
+            if let Some(error) = sink.error.lock().clone() {
                 return Err(Error::external(error));
             }
         }
-        lane.announce_news();
+        pipeline.announce_news();
         Ok(stats)
     }
 

@@ -9,13 +9,13 @@ use futures::future::join_all;
 use itertools::Itertools;
 use tokio::sync::mpsc;
 
-use super::lane::{Event, Lane};
+use super::pipeline::{Event, Pipeline};
 use super::trigger::Ticket;
 use super::{Mode, Report};
 use crate::{Counts, Error, error_chain};
 
 pub(super) struct Reporter {
-    pub lane: Arc<Lane>,
+    pub pipeline: Arc<Pipeline>,
 }
 
 impl Reporter {
@@ -52,14 +52,14 @@ impl Reporter {
         }
         // An earlier process collected it.
         let times = self
-            .lane
+            .pipeline
             .connection
             .opened_store()
             .await?
             .read(|store| store.note::<CollectionTimes>())
             .await
             .ok()?;
-        let began = *times.0.get(&self.lane.cycle)?;
+        let began = *times.0.get(&self.pipeline.cycle)?;
         Some(Report {
             began,
             ..Report::default()
@@ -67,42 +67,42 @@ impl Reporter {
     }
 
     async fn finish(&self, mut report: Report) -> Report {
-        let lane = &*self.lane;
-        report.counts += std::mem::take(&mut *lane.delivered.lock());
-        let failures = lane.outlets.iter().filter_map(|outlet| {
-            let error = outlet
+        let pipeline = &*self.pipeline;
+        report.counts += std::mem::take(&mut *pipeline.delivered.lock());
+        let failures = pipeline.sinks.iter().filter_map(|sink| {
+            let error = sink
                 .error
                 .lock()
                 .clone()
                 .filter(|error| Some(error) != report.error.as_ref())?;
-            Some(format!("{}: {error}", outlet.destination.info().name))
+            Some(format!("{}: {error}", sink.destination.info().name))
         });
         report.error = Some(report.error.iter().cloned().chain(failures).join("; "))
             .filter(|errors| !errors.is_empty());
         if report.error.is_none() {
-            let saved = lane
+            let saved = pipeline
                 .connection
                 .checkpoints
-                .update(|checkpoint| checkpoint.finish(lane.cycle, report.began))
+                .update(|checkpoint| checkpoint.finish(pipeline.cycle, report.began))
                 .await;
             report.error = saved.err().map(|error| error_chain(&error));
         }
         if let Err(error) = self.tidy().await {
             tracing::debug!("{}", error_chain(&error));
         }
-        lane.span.in_scope(|| report.log());
-        lane.observer.finished(lane.cycle, &report);
+        pipeline.span.in_scope(|| report.log());
+        pipeline.observer.finished(pipeline.cycle, &report);
         report
     }
 
     /// A daemon gives back its descriptors and memory between cycles.
     async fn tidy(&self) -> Result<(), Error> {
-        let connection = &self.lane.connection;
+        let connection = &self.pipeline.connection;
         let Some(store) = connection.opened_store().await else {
             return Ok(());
         };
         let source = connection.source.clone();
-        let is_daemon = self.lane.mode == Mode::Daemon;
+        let is_daemon = self.pipeline.mode == Mode::Daemon;
         let tidy = move |store: &athena_agent_store::Store| {
             source.tidy(store)?;
             if is_daemon {

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// The pool looks for idle sockets once in each timeout, so one may stay for two.
 const PERIOD: Duration = IDLE_TIMEOUT.saturating_mul(2);
-const MOST_SOCKETS: usize = 192;
+const MAX_SOCKETS: usize = 192;
 
 #[derive(Debug, Default, Clone)]
 pub(super) struct KeepAlive(Arc<Mutex<State>>);
@@ -44,7 +44,7 @@ impl KeepAlive {
         state.forget_closed_sockets();
         let has_idle_socket = |host: &Host| host.in_use < host.sockets();
         if !state.hosts.get(name).is_some_and(has_idle_socket)
-            && state.hosts.values().map(Host::sockets).sum::<usize>() >= MOST_SOCKETS
+            && state.hosts.values().map(Host::sockets).sum::<usize>() >= MAX_SOCKETS
         {
             return None;
         }
@@ -95,7 +95,7 @@ mod tests {
     async fn a_new_host_keeps_no_socket_until_older_ones_have_closed() {
         let keep_alive = KeepAlive::default();
         let buckets = (0..1000).filter_map(|bucket| keep_alive.lease(&format!("b{bucket}")));
-        assert_eq!(buckets.count(), MOST_SOCKETS);
+        assert_eq!(buckets.count(), MAX_SOCKETS);
         let reused = keep_alive.lease("b0");
         assert!(reused.is_some());
         assert!(keep_alive.lease("b0").is_none());

@@ -4,7 +4,7 @@ use futures::Stream;
 
 use crate::{Error, ErrorKind};
 
-const MOST_REPEATS: u32 = 5;
+const MAX_REPEATS: u32 = 5;
 
 /// Streams the pages that `fetch` returns for each token, starting with none.
 ///
@@ -36,7 +36,7 @@ where
             let next = next.filter(|next| !next.is_empty());
             if next.is_some() && next == token {
                 repeats += 1;
-                if repeats == MOST_REPEATS {
+                if repeats == MAX_REPEATS {
                     Err(Error::new(ErrorKind::Unavailable, &object, "AWS keeps sending the same page"))?;
                 }
                 continue;

@@ -6,7 +6,7 @@ use athena_agent_model::{
 };
 use itertools::Itertools;
 
-use super::{Address, Entry, Facts, Storage, ViewBody, ddl};
+use super::{Address, Entry, Storage, TableMetadata, ViewBody, ddl};
 use crate::{Error, ErrorKind, Scraper, aws};
 
 /// All that could be read of one table or view.
@@ -25,14 +25,14 @@ pub struct Description {
     /// Whether the definition is only Glue's, because the table's own metadata could not be read.
     pub is_degraded: bool,
     /// What to hand to [`Scraper::measure`], and to the next [`Scraper::describe`].
-    pub facts: Facts,
+    pub facts: TableMetadata,
     /// What could not be read. The rest stands.
     pub problems: Vec<Error>,
 }
 
 impl Scraper {
     /// Reads one listed table. With its `previous` facts, only what changed is fetched.
-    pub async fn describe(&self, entry: Entry, previous: Option<Facts>) -> Description {
+    pub async fn describe(&self, entry: Entry, previous: Option<TableMetadata>) -> Description {
         let mut previous = previous.unwrap_or_default();
         let athena_ddl = previous.athena_ddl.take();
         let (mut description, entry) = self.read_definition(entry, previous).await;
@@ -50,16 +50,24 @@ impl Scraper {
     }
 
     /// As [`Self::describe`], but without Lake Formation's tags, and it never runs a query.
-    pub async fn describe_briefly(&self, entry: Entry, previous: Option<Facts>) -> Description {
+    pub async fn describe_briefly(
+        &self,
+        entry: Entry,
+        previous: Option<TableMetadata>,
+    ) -> Description {
         self.read_definition(entry, previous.unwrap_or_default())
             .await
             .0
     }
 
-    async fn read_definition(&self, mut entry: Entry, mut previous: Facts) -> (Description, Entry) {
-        let mut facts = Facts {
+    async fn read_definition(
+        &self,
+        mut entry: Entry,
+        mut previous: TableMetadata,
+    ) -> (Description, Entry) {
+        let mut facts = TableMetadata {
             registered_schema: previous.registered_schema.take(),
-            ..Facts::default()
+            ..TableMetadata::default()
         };
         let mut problems = Vec::new();
         if entry.glue.target_table().is_some() {
@@ -169,7 +177,7 @@ impl Scraper {
 
 /// Glue's `updated_at` moves with each commit to an Iceberg table, and need not move when a Delta table
 /// or the latest version of a registered schema changes.
-fn columns_since(entry: &Entry, facts: &Facts, updated_at: Option<Time>) -> Option<Time> {
+fn columns_since(entry: &Entry, facts: &TableMetadata, updated_at: Option<Time>) -> Option<Time> {
     // Its files may be older than its name.
     let created_at = entry.glue.create_time.and_then(aws::time);
     let once_created = |since: Option<Time>| since.and(since.max(created_at));

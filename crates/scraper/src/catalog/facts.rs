@@ -8,7 +8,7 @@ use crate::ErrorKind;
 
 /// Opaque knowledge of one table. Keep it, in any serde format, and hand it back.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Facts {
+pub struct TableMetadata {
     pub(crate) storage: Storage,
     /// Why the table's own metadata, or a link's target, could not be read this time.
     pub(crate) unread: Option<ErrorKind>,
@@ -16,7 +16,7 @@ pub struct Facts {
     pub(crate) registered_schema: Option<RegisteredSchema>,
 }
 
-impl Facts {
+impl TableMetadata {
     /// Whether nothing is lost by not keeping them.
     pub fn is_empty(&self) -> bool {
         !self.is_measurable() && self.athena_ddl.is_none() && self.registered_schema.is_none()

@@ -21,7 +21,7 @@ pub use describe::Description;
 pub use discover::{Catalog, Discovery};
 pub use entry::Entry;
 pub(crate) use facts::Address;
-pub use facts::Facts;
+pub use facts::TableMetadata;
 pub(crate) use hive::{HiveTable, Statistics, format_read_by, reader_class};
 pub use list::TablePage;
 pub(crate) use storage::{LastRead, Storage, reason_for};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Format;
 use super::secrets::masked;
-use super::{Entry, Facts, HiveTable};
+use super::{Entry, HiveTable, TableMetadata};
 use crate::{Error, ErrorKind, S3Url, Scraper};
 
 /// A longer property is a copy of a schema or the like, and no use as a tag.
@@ -134,7 +134,7 @@ impl Scraper {
         &self,
         name: &TableName,
         storage: &mut Storage,
-        previous: Facts,
+        previous: TableMetadata,
     ) -> Result<(), Error> {
         match storage {
             Storage::Iceberg { location, table } => {
@@ -222,7 +222,7 @@ impl Scraper {
     }
 }
 
-/// Facts are stored for every table, so they must hold no secret and stay small.
+/// Table metadata is stored for every table, so they must hold no secret and stay small.
 fn prepare_to_store(layout: &mut Layout) {
     layout
         .properties

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use athena_agent_model::TableName;
 use futures::stream::{self, BoxStream, StreamExt};
 
-use super::{Measurement, Memo};
+use super::{Measurement, MeasurementCache};
 use crate::catalog::Storage;
 use crate::s3::Page;
-use crate::{Error, Facts, Scraper};
+use crate::{Error, Scraper, TableMetadata};
 
 /// How many buckets' small Hive tables are measured at once.
 const BUCKETS_AT_ONCE: usize = 4;
@@ -18,8 +18,8 @@ type Results<'a> = BoxStream<'a, (TableName, Result<Measurement, Error>)>;
 /// One table to measure.
 pub(super) struct Job {
     pub name: TableName,
-    pub facts: Facts,
-    pub memo: Option<Memo>,
+    pub facts: TableMetadata,
+    pub memo: Option<MeasurementCache>,
     /// The start of its listing, if that was shared with its neighbours.
     pub first_page: Option<Page>,
 }
@@ -31,14 +31,15 @@ impl Scraper {
     /// share their listings. An error is a transient fault, after which the last numbers still stand.
     pub fn measure_all(
         &self,
-        tables: Vec<(TableName, Facts, Option<Memo>)>,
+        tables: Vec<(TableName, TableMetadata, Option<MeasurementCache>)>,
     ) -> BoxStream<'_, (TableName, Result<Measurement, Error>)> {
         // Each kind of work has its own queue, and so has each bucket, which may be slow or down.
         let mut small_by_bucket = BTreeMap::<String, Vec<Job>>::new();
         let mut large = Vec::new();
         let mut other_formats = Vec::new();
         for (name, facts, memo) in tables {
-            let is_large = (memo.as_ref().and_then(Memo::hive)).is_some_and(|memo| memo.is_large());
+            let is_large = (memo.as_ref().and_then(MeasurementCache::hive))
+                .is_some_and(|memo| memo.is_large());
             let queue = match &facts.storage {
                 Storage::Hive(_) if is_large => &mut large,
                 Storage::Hive(table) => {

@@ -9,7 +9,7 @@ use super::digest;
 use crate::S3Url;
 
 /// About 4 MiB. Past this, every prefix is taken to hold an excluded table.
-const MOST_DIGESTS: usize = 200_000;
+const MAX_DIGESTS: usize = 200_000;
 
 /// Holds only digests of the locations, which bounds its size and keeps the names out of memory.
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Digests {
 
 impl Digests {
     fn is_full(&self) -> bool {
-        self.locations.len() + self.ancestors.len() >= MOST_DIGESTS
+        self.locations.len() + self.ancestors.len() >= MAX_DIGESTS
     }
 }
 

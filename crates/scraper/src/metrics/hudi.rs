@@ -3,7 +3,7 @@
 use athena_agent_formats::{Numbers, hudi};
 use athena_agent_model::{Reason, TableName};
 
-use super::{Measurement, Memo, Note};
+use super::{FormatCache, Measurement, MeasurementCache};
 use crate::catalog::reason_for;
 use crate::{Error, S3Url, Scraper};
 
@@ -12,15 +12,17 @@ impl Scraper {
         &self,
         name: &TableName,
         folder: &S3Url,
-        note: Option<Note>,
+        note: Option<FormatCache>,
     ) -> Result<Measurement, Error> {
         let previous = match note {
-            Some(Note::Hudi(previous)) => Some(previous),
+            Some(FormatCache::Hudi(previous)) => Some(previous),
             _ => None,
         };
         let mut measurement = Measurement::from(Numbers::absent(Reason::UnsupportedFormat));
         // It is kept through a failure, since a later read may still continue from it.
-        measurement.memo = previous.clone().map(|previous| Memo(Note::Hudi(previous)));
+        measurement.memo = previous
+            .clone()
+            .map(|previous| MeasurementCache(FormatCache::Hudi(previous)));
         if !self.settings().read_s3 {
             measurement.absences.updated_at = Some(Reason::S3Off);
             return Ok(measurement);
@@ -33,7 +35,7 @@ impl Scraper {
             Ok(Ok(write)) => {
                 measurement.metrics.updated_at = Some(write.at);
                 measurement.absences.updated_at = None;
-                measurement.memo = Some(Memo(Note::Hudi(write)));
+                measurement.memo = Some(MeasurementCache(FormatCache::Hudi(write)));
             }
             Ok(Err(reason)) => measurement.absences.updated_at = Some(reason),
             Err(error) => {

@@ -5,7 +5,7 @@ use athena_agent_formats::iceberg::{History, Table};
 use athena_agent_model::{Absences, Metrics, TableName};
 use serde::{Deserialize, Serialize};
 
-use super::{Measurement, Memo, Note};
+use super::{FormatCache, Measurement, MeasurementCache};
 use crate::catalog::{LastRead, reason_for};
 use crate::{Error, Scraper};
 
@@ -21,7 +21,9 @@ pub(super) struct LastCount {
 impl From<LastCount> for Measurement {
     fn from(count: LastCount) -> Self {
         Self {
-            memo: Some(Memo(Note::Iceberg(Box::new(count.clone())))),
+            memo: Some(MeasurementCache(FormatCache::Iceberg(Box::new(
+                count.clone(),
+            )))),
             ..count.numbers.into()
         }
     }
@@ -44,12 +46,12 @@ impl Scraper {
         name: &TableName,
         location: Option<&str>,
         table: &LastRead<Table>,
-        note: Option<Note>,
+        note: Option<FormatCache>,
     ) -> Result<Measurement, Error> {
         let may_scan = self.settings().iceberg_metrics_scan;
         let is_enough = |numbers: &Numbers| numbers.metrics.row_count.is_some() || !may_scan;
         let last = match note {
-            Some(Note::Iceberg(last)) => Some(*last),
+            Some(FormatCache::Iceberg(last)) => Some(*last),
             _ => None,
         };
         if let Some(last) = &last

@@ -16,10 +16,10 @@ use athena_agent_model::{Absences, Metrics, Reason, StorageHealth, TableName};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::excluded::ExcludedLocations;
-use self::hive::HiveMemo;
+use self::hive::HiveCache;
 use crate::catalog::{Storage, reason_for};
 use crate::s3::Page;
-use crate::{Error, ErrorKind, Facts, Scraper};
+use crate::{Error, ErrorKind, Scraper, TableMetadata};
 
 /// What could be learned of one table's numbers.
 #[derive(Debug, Default)]
@@ -34,34 +34,34 @@ pub struct Measurement {
     /// The state of its files.
     pub health: StorageHealth,
     /// What to hand to the next [`Scraper::measure`] of this table.
-    pub memo: Option<Memo>,
+    pub memo: Option<MeasurementCache>,
     /// Why some of the numbers are missing or second best.
     pub problem: Option<Error>,
 }
 
 /// Opaque notes that the next measurement goes on from. Keep them in any serde format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Memo(Note);
+pub struct MeasurementCache(FormatCache);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-enum Note {
+enum FormatCache {
     Iceberg(Box<iceberg::LastCount>),
     Delta(delta::FooterCount),
     Hudi(athena_agent_formats::hudi::LastWrite),
-    Hive(Box<HiveMemo>),
+    Hive(Box<HiveCache>),
 }
 
-impl Memo {
-    fn hive(&self) -> Option<&HiveMemo> {
+impl MeasurementCache {
+    fn hive(&self) -> Option<&HiveCache> {
         match &self.0 {
-            Note::Hive(memo) => Some(memo),
+            FormatCache::Hive(memo) => Some(memo),
             _ => None,
         }
     }
 
-    fn into_hive(self) -> Option<Box<HiveMemo>> {
+    fn into_hive(self) -> Option<Box<HiveCache>> {
         match self.0 {
-            Note::Hive(memo) => Some(memo),
+            FormatCache::Hive(memo) => Some(memo),
             _ => None,
         }
     }
@@ -73,8 +73,8 @@ impl Scraper {
     pub async fn measure(
         &self,
         name: &TableName,
-        facts: &Facts,
-        memo: Option<Memo>,
+        facts: &TableMetadata,
+        memo: Option<MeasurementCache>,
     ) -> Result<Measurement, Error> {
         self.measure_from(name, facts, memo, None).await
     }
@@ -83,8 +83,8 @@ impl Scraper {
     async fn measure_from(
         &self,
         name: &TableName,
-        facts: &Facts,
-        memo: Option<Memo>,
+        facts: &TableMetadata,
+        memo: Option<MeasurementCache>,
         first_page: Option<Page>,
     ) -> Result<Measurement, Error> {
         if let Some(kind) = facts.unread.filter(|kind| kind.is_transient()) {
@@ -108,14 +108,17 @@ impl Scraper {
     async fn measure_storage(
         &self,
         name: &TableName,
-        facts: &Facts,
-        memo: Option<Memo>,
+        facts: &TableMetadata,
+        memo: Option<MeasurementCache>,
         first_page: Option<Page>,
     ) -> Result<Measurement, Error> {
         let note = memo.map(|memo| memo.0);
         match &facts.storage {
             Storage::Hive(table) => {
-                let memo = note.map(Memo).and_then(Memo::into_hive).unwrap_or_default();
+                let memo = note
+                    .map(MeasurementCache)
+                    .and_then(MeasurementCache::into_hive)
+                    .unwrap_or_default();
                 self.measure_hive(name, table, memo, first_page).await
             }
             Storage::Iceberg { location, table } => {

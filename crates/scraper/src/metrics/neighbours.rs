@@ -14,7 +14,7 @@ use tracing::Instrument;
 
 use super::batch::Job;
 use super::hive::{Layout, is_listed_in_order};
-use super::{Memo, Note};
+use super::{FormatCache, MeasurementCache};
 use crate::catalog::Storage;
 use crate::s3::{Depth, File, Page};
 use crate::{Error, ErrorKind, S3Url, Scraper};
@@ -74,7 +74,7 @@ impl Scraper {
         let Storage::Hive(table) = &job.facts.storage else {
             return None;
         };
-        let memo = job.memo.as_ref().and_then(Memo::hive);
+        let memo = job.memo.as_ref().and_then(MeasurementCache::hive);
         let gains_nothing = memo.is_some_and(|memo| memo.needs_own_listing);
         if !self.settings().read_s3 || table.reads_restored_files || gains_nothing {
             return None;
@@ -89,7 +89,7 @@ impl Scraper {
     }
 
     fn has_closed_parent(&self, job: &Job) -> bool {
-        let memo = job.memo.as_ref().and_then(Memo::hive);
+        let memo = job.memo.as_ref().and_then(MeasurementCache::hive);
         (memo.and_then(|memo| memo.parent_closed_at))
             .is_some_and(|at| (self.now() - at).abs() < CLOSED_PARENT_RETRY)
     }
@@ -97,9 +97,12 @@ impl Scraper {
     /// Notes in the memo, which outlives the process, that the table's parent may not be listed.
     fn close_parent(&self, mut job: Job) -> Job {
         if !self.has_closed_parent(&job) {
-            let mut memo = job.memo.and_then(Memo::into_hive).unwrap_or_default();
+            let mut memo = job
+                .memo
+                .and_then(MeasurementCache::into_hive)
+                .unwrap_or_default();
             memo.parent_closed_at = Some(self.now());
-            job.memo = Some(Memo(Note::Hive(memo)));
+            job.memo = Some(MeasurementCache(FormatCache::Hive(memo)));
         }
         job
     }

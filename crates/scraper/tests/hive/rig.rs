@@ -11,7 +11,7 @@ use athena_agent_model::{
 };
 use athena_agent_sandbox::{Aws, Lake, hive_table};
 use athena_agent_scraper::{
-    Error, Facts, Measurement, Memo, Scraper, Settings, Shared, StaticKeys,
+    Error, Measurement, MeasurementCache, Scraper, Settings, Shared, StaticKeys, TableMetadata,
 };
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
@@ -119,7 +119,12 @@ impl Rig {
     }
 
     /// Starts afresh, as after a restart, and lists the catalog. The counts of calls start after that.
-    pub async fn start(&self) -> (Scraper, Vec<(TableName, Facts, Option<Memo>)>) {
+    pub async fn start(
+        &self,
+    ) -> (
+        Scraper,
+        Vec<(TableName, TableMetadata, Option<MeasurementCache>)>,
+    ) {
         let settings = self.settings.clone();
         let scraper = Scraper::with_state(settings, Shared::default(), self.state.clone()).await;
         let catalog = scraper.catalogs().await.unwrap().found.remove(0);

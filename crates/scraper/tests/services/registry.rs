@@ -2,7 +2,7 @@
 
 use athena_agent_model::Time;
 use athena_agent_sandbox::{Aws, AwsFault, Lake, hive_table};
-use athena_agent_scraper::{Description, Facts};
+use athena_agent_scraper::{Description, TableMetadata};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ fn refer_to(aws: &Aws, reference: Value) {
     aws.lake().put_table("d", table);
 }
 
-async fn describe(aws: &Aws, previous: Option<Facts>) -> Description {
+async fn describe(aws: &Aws, previous: Option<TableMetadata>) -> Description {
     let scraper = scraper(aws).await;
     let catalog = scraper.catalogs().await.unwrap().found.remove(0);
     let database = scraper.databases(&catalog).await.unwrap().remove(0);

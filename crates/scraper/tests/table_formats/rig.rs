@@ -5,7 +5,8 @@ use std::sync::Arc;
 use athena_agent_model::{MemoryReaderState, Reason};
 use athena_agent_sandbox::{Aws, Lake};
 use athena_agent_scraper::{
-    Description, Entry, Error, Facts, Measurement, Memo, Scraper, Settings, Shared, StaticKeys,
+    Description, Entry, Error, Measurement, MeasurementCache, Scraper, Settings, Shared,
+    StaticKeys, TableMetadata,
 };
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
@@ -16,8 +17,8 @@ pub struct Rig {
     pub settings: Settings,
     pub shared: Shared,
     pub state: Arc<MemoryReaderState>,
-    pub facts: Option<Facts>,
-    pub memo: Option<Memo>,
+    pub facts: Option<TableMetadata>,
+    pub memo: Option<MeasurementCache>,
     /// What the last description could not read.
     pub problems: Vec<Error>,
 }

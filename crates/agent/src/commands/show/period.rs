@@ -21,7 +21,10 @@ impl Viewer<'_> {
     pub(super) fn note(&self, text: &str, known: &Coverage) -> Result<()> {
         let mut text = text.to_owned();
         if !known.unreadable.is_empty() {
-            self.counters.add(Counts { unreadable: 1, ..Counts::default() });
+            self.counters.add(Counts {
+                unreadable: 1,
+                ..Counts::default()
+            });
             text += &format!(
                 " It lacks the history of {}, which cannot be read.",
                 known.unreadable.iter().join(", ")

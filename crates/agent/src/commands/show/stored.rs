@@ -126,7 +126,9 @@ impl StoreOpener<'_> {
                 return Ok(Found::Writable(Box::new(connection), Some(lock)));
             }
             let is_scheduled = |cycle: &Cycle| *self.config.schedule.of(*cycle) != Schedule::Off;
-            if cycles.iter().all(is_scheduled) && let Some(store) = self.agents_store().await {
+            if cycles.iter().all(is_scheduled)
+                && let Some(store) = self.agents_store().await
+            {
                 return Ok(Found::Agents(store));
             }
         }
@@ -148,13 +150,21 @@ impl StoreOpener<'_> {
         ))
     }
 
-    async fn has_agents_credentials(&self, builder: &ConnectionBuilder<'_>, state_dir: &Path) -> Result<bool> {
+    async fn has_agents_credentials(
+        &self,
+        builder: &ConnectionBuilder<'_>,
+        state_dir: &Path,
+    ) -> Result<bool> {
         let folder = ConnectionFolder::new(state_dir, self.id);
-        let Ok(Some(store)) = Store::open_read_only(&folder, &self.process.limits.open_files) else {
+        let Ok(Some(store)) = Store::open_read_only(&folder, &self.process.limits.open_files)
+        else {
             return Ok(false);
         };
         let ours = Reader::of(builder.scraper().await.principal().await?);
-        Ok(store.read(|store| store.note::<Reader>()).await.is_ok_and(|agents| agents == ours))
+        Ok(store
+            .read(|store| store.note::<Reader>())
+            .await
+            .is_ok_and(|agents| agents == ours))
     }
 
     /// Files that another user made there, as under `sudo`, would lock the agent out of its own state.

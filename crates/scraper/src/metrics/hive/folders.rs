@@ -19,7 +19,7 @@ use crate::Error;
 use crate::metrics::digest;
 
 /// Up to this many partitions, their histories fit in the memo.
-const MOST_HISTORIES_IN_MEMO: usize = 64;
+const MAX_HISTORIES_IN_MEMO: usize = 64;
 /// How long a writer may take to register the partition that it has written.
 const REGISTRATION_DELAY: TimeDelta = TimeDelta::hours(1);
 
@@ -112,7 +112,7 @@ pub(super) struct FolderSource {
 impl Folders {
     /// The history of every registered folder, if there are few enough for the memo.
     pub fn histories_for_memo(&self) -> Option<Histories> {
-        (self.histories.len() <= MOST_HISTORIES_IN_MEMO).then(|| self.histories.clone())
+        (self.histories.len() <= MAX_HISTORIES_IN_MEMO).then(|| self.histories.clone())
     }
 
     /// The first folder that is not yet in the totals.
@@ -276,7 +276,7 @@ impl Folders {
                 if folder.stored != Some(record) {
                     source.state.put(Section::Folders, path, &record);
                 }
-                if self.histories.len() <= MOST_HISTORIES_IN_MEMO {
+                if self.histories.len() <= MAX_HISTORIES_IN_MEMO {
                     self.histories.push((digest(&path), history));
                 }
             }

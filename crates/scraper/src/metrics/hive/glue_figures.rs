@@ -4,7 +4,7 @@ use athena_agent_model::{Metrics, Reason, Time};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
-use super::{HiveMemo, Subject};
+use super::{HiveCache, Subject};
 use crate::catalog::Statistics;
 use crate::metrics::Measurement;
 use crate::metrics::budget::{Budget, Stop};
@@ -23,7 +23,7 @@ pub(super) struct GlueProgress {
 impl Subject<'_> {
     pub(super) async fn glue_figures(
         &self,
-        memo: &mut HiveMemo,
+        memo: &mut HiveCache,
         budget: &mut Budget,
     ) -> Result<Measurement, Error> {
         let figures = match self.layout {

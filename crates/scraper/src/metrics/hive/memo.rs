@@ -12,7 +12,7 @@ use super::{CALLS_OF_A_SMALL_TABLE, Subject};
 use crate::metrics::Measurement;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::metrics) struct HiveMemo {
+pub(in crate::metrics) struct HiveCache {
     /// [`Subject::definition`] at the last measurement.
     pub(super) definition: u64,
     pub(super) last: Option<FinishedListing>,
@@ -52,7 +52,7 @@ pub(super) struct Effort {
     pub calls: u32,
 }
 
-impl HiveMemo {
+impl HiveCache {
     /// Whether its last listing took many calls, or is not finished.
     pub fn is_large(&self) -> bool {
         self.is_listing || self.effort().is_some()

@@ -27,11 +27,11 @@ use itertools::Itertools;
 use self::layout::path_of;
 pub(super) use self::layout::{Layout, is_listed_in_order};
 use self::listing::Listing;
-pub(super) use self::memo::HiveMemo;
+pub(super) use self::memo::HiveCache;
 use self::partitions::Registration;
 use self::state::{Section, TableState};
 use super::budget::{Budget, if_affordable};
-use super::{Measurement, Memo, Note, digest, out_of_time};
+use super::{FormatCache, Measurement, MeasurementCache, digest, out_of_time};
 use crate::catalog::HiveTable;
 use crate::s3::{Page, S3};
 use crate::{Error, ErrorKind, Scraper};
@@ -65,7 +65,7 @@ impl Scraper {
         &self,
         name: &TableName,
         table: &HiveTable,
-        mut memo: Box<HiveMemo>,
+        mut memo: Box<HiveCache>,
         first_page: Option<Page>,
     ) -> Result<Measurement, Error> {
         let measured = match Layout::of(table, self.now()) {
@@ -88,7 +88,7 @@ impl Scraper {
                 false => Measurement::default().despite(error),
             }
         })?;
-        measured.memo = Some(Memo(Note::Hive(memo)));
+        measured.memo = Some(MeasurementCache(FormatCache::Hive(memo)));
         Ok(measured)
     }
 }
@@ -124,7 +124,7 @@ impl<'a> Subject<'a> {
 
     async fn measure(
         &self,
-        memo: &mut HiveMemo,
+        memo: &mut HiveCache,
         first_page: Option<Page>,
     ) -> Result<Measurement, Error> {
         let mut state = TableState::new(self.scraper.0.state.clone(), self.name, memo.uses_state);
@@ -185,7 +185,7 @@ impl<'a> Subject<'a> {
     /// The time of the latest file in the newest partitions, if they can be found.
     async fn search_before_listing(
         &self,
-        memo: &mut HiveMemo,
+        memo: &mut HiveCache,
         budget: &mut Budget,
     ) -> Result<Option<Time>, Error> {
         let mut found = None;
@@ -205,14 +205,14 @@ impl<'a> Subject<'a> {
         Ok(found)
     }
 
-    fn is_searchable(&self, memo: &HiveMemo) -> bool {
+    fn is_searchable(&self, memo: &HiveCache) -> bool {
         let has_failed_lately = memo.search_failed_at.is_some_and(|at| self.is_recent(at));
         !self.table.keys.is_empty() && !memo.has_partitions_elsewhere && !has_failed_lately
     }
 
     /// A recent listing stands while the search keeps up with it, which shows that new files land in
     /// the newest partitions.
-    fn can_skip_listing(&self, memo: &HiveMemo, found: Option<Time>) -> bool {
+    fn can_skip_listing(&self, memo: &HiveCache, found: Option<Time>) -> bool {
         let Some(last) = memo.last.as_ref().filter(|_| !memo.is_listing) else {
             return false;
         };

@@ -17,7 +17,7 @@ use crate::s3::Depth;
 /// Late data lands in the last few partitions, not only in the very last.
 const PARTITIONS_TO_INSPECT: usize = 3;
 /// Bounds the memory of one level's names. Hourly folders reach it after 11 years.
-const MOST_NAMES: usize = 100_000;
+const MAX_NAMES: usize = 100_000;
 
 /// What a folder holds directly.
 #[derive(Default)]
@@ -167,7 +167,7 @@ impl Search<'_> {
         let url = url_of(folder);
         let mut pages = self.subject.s3.list(&url, Depth::OneLevel, None);
         let mut level = Level::default();
-        while level.names.len() <= MOST_NAMES {
+        while level.names.len() <= MAX_NAMES {
             let page = self.budget.next_page(&mut pages).await?;
             let names = page
                 .folders

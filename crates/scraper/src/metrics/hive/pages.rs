@@ -18,7 +18,7 @@ use crate::s3::{Depth, File, Page};
 use crate::{Error, ErrorKind};
 
 /// A listing in no order is sorted in memory, so its size is bounded.
-const MOST_UNORDERED_FILES: usize = 30_000;
+const MAX_UNORDERED_FILES: usize = 30_000;
 
 /// A file, and the folders that it counts for.
 struct PlacedFile<'a> {
@@ -42,9 +42,9 @@ impl Subject<'_> {
         let mut pages = self.s3.list(&prefix, Depth::Recursive, start);
         let mut page = Page::default();
         while !page.is_last && (page.files.is_empty() || !is_ordered) {
-            if page.files.len() >= MOST_UNORDERED_FILES {
+            if page.files.len() >= MAX_UNORDERED_FILES {
                 let cause = format!(
-                    "it has over {MOST_UNORDERED_FILES} files in a directory bucket, which cannot be listed in parts"
+                    "it has over {MAX_UNORDERED_FILES} files in a directory bucket, which cannot be listed in parts"
                 );
                 return Err(Error::new(ErrorKind::Malformed, self.name, cause).into());
             }

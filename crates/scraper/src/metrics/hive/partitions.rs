@@ -16,8 +16,8 @@ use crate::{Error, ErrorKind, Operation, S3Url};
 
 const PAGE_SIZE: i32 = 1000;
 /// About 1 MiB. More partitions than this are sorted in the reader state.
-const MOST_IN_MEMORY: usize = 5000;
-const MOST_REPEATED_PAGES: usize = 5;
+const MAX_IN_MEMORY: usize = 5000;
+const MAX_REPEATED_PAGES: usize = 5;
 
 pub(super) struct PartitionPage {
     pub partitions: Vec<Partition>,
@@ -42,7 +42,7 @@ impl Subject<'_> {
             .set_expression(filter.map(str::to_owned))
             .set_next_token(token.clone());
         let caller = &self.scraper.0.caller;
-        for _ in 0..MOST_REPEATED_PAGES {
+        for _ in 0..MAX_REPEATED_PAGES {
             let send = || request.clone().send();
             let reply = caller
                 .call(Operation::GetPartitions, self.name, send)
@@ -141,7 +141,7 @@ impl Registry {
 
     /// Stores what memory should not hold. Call it after each page.
     pub async fn store_if_large(&mut self, state: &mut TableState) -> Result<(), Error> {
-        if self.is_stored || self.in_memory.len() > MOST_IN_MEMORY {
+        if self.is_stored || self.in_memory.len() > MAX_IN_MEMORY {
             self.store(state);
             state.write().await?;
         }

@@ -18,14 +18,14 @@ use crate::delivery::Destination;
 use crate::{Connection, Counters, Counts, Error};
 
 /// One cycle of one connection: a collector, a delivery for each destination, and a reporter.
-pub(super) struct Lane {
+pub(super) struct Pipeline {
     pub cycle: Cycle,
     pub connection: Arc<Connection>,
     pub mode: Mode,
     pub observer: Arc<dyn Observer>,
     pub span: Span,
     pub trigger: Trigger<Report>,
-    pub outlets: Vec<Arc<Outlet>>,
+    pub sinks: Vec<Arc<Sink>>,
     /// When the latest collection began.
     pub collected_at: Mutex<Option<Time>>,
     /// Whether the latest collection failed. It is sent each time that one ends.
@@ -35,8 +35,8 @@ pub(super) struct Lane {
     pub events: mpsc::UnboundedSender<Event>,
 }
 
-/// One destination's part of a [`Lane`].
-pub(super) struct Outlet {
+/// One destination's part of a [`Pipeline`].
+pub(super) struct Sink {
     pub destination: Arc<dyn Destination>,
     /// Asks for the delivery that ends a run.
     pub trigger: Trigger<()>,
@@ -68,7 +68,7 @@ pub(super) struct Attempt {
     pub counters: Arc<Counters>,
 }
 
-impl Lane {
+impl Pipeline {
     /// Begins the run that was asked for, if one was.
     pub fn begin(&self) -> Option<Attempt> {
         let request = self.trigger.take()?;
@@ -82,9 +82,9 @@ impl Lane {
 
     /// Lets each destination deliver what has been stored so far.
     pub fn announce_news(&self) {
-        self.outlets
+        self.sinks
             .iter()
-            .for_each(|outlet| outlet.has_news.notify_one());
+            .for_each(|sink| sink.has_news.notify_one());
     }
 
     /// Ends a collection. Whatever it stored is delivered, even if it failed.
@@ -93,9 +93,9 @@ impl Lane {
         self.has_failed.send_replace(report.error.is_some());
         report.counts += attempt.counters.counts();
         let deliveries = self
-            .outlets
+            .sinks
             .iter()
-            .map(|outlet| outlet.trigger.request(attempt.request.resend_to))
+            .map(|sink| sink.trigger.request(attempt.request.resend_to))
             .collect();
         _ = self.events.send(Event::Collected {
             request: attempt.request,
