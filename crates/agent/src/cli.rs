@@ -38,6 +38,8 @@ pub enum Command {
     /// Look at the lake from the terminal, with no backend
     #[command(subcommand_value_name = "WHAT")]
     Show(Show),
+    /// Write one HTML page of spend, findings, changes and tables
+    Report(Report),
     /// Run read-only SQL on Athena
     Query(Box<Query>),
     /// Test the config, each permission and the backend
@@ -336,6 +338,18 @@ pub struct QueryFlags {
     /// Leave the result file in S3
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub keep_results: Option<bool>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// The file to write, which only you can read
+    #[arg(long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// How far back to look, fetching history if need be [default: what is stored of the last 30 days]
+    #[arg(long, value_name = "DURATION")]
+    pub since: Option<Span>,
+    #[command(flatten)]
+    pub target: Target,
 }
 
 #[derive(Args)]

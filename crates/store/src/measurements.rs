@@ -113,6 +113,18 @@ impl Transaction<'_> {
         })
     }
 
+    /// The numbers that a table had at `time`, and when they were first seen.
+    pub fn metrics_at(
+        &self,
+        name: &TableName,
+        time: Time,
+    ) -> Result<Option<(Time, Metrics)>, Error> {
+        let sql = "SELECT at, metrics FROM past_metrics WHERE table_id = (SELECT id FROM tables WHERE name = ?1) AND at <= ?2 ORDER BY at DESC LIMIT 1";
+        self.row(sql, (Key(name), Millis(time)), |row| {
+            Ok((row.get::<_, Millis>(0)?.0, row.get::<_, Blob<_>>(1)?.0))
+        })
+    }
+
     /// The last row count that a table is known to have had.
     pub fn last_row_count(&self, name: &TableName) -> Result<Option<u64>, Error> {
         let sql = "SELECT metrics FROM past_metrics WHERE table_id = (SELECT id FROM tables WHERE name = ?1) ORDER BY at DESC LIMIT 100";

@@ -7,6 +7,7 @@ mod files_ddl;
 mod health;
 mod iam_policy;
 mod query;
+mod report;
 mod run;
 mod show;
 mod target;
@@ -51,6 +52,9 @@ pub async fn execute(cli: Cli, process: &Process) -> Result<Exit> {
         Command::Demo { serve } => demo::demo(serve, &mut stop).await,
         Command::Show(flags) => {
             interruptible(&mut stop, show::show(flags, &sources, process)).await
+        }
+        Command::Report(flags) => {
+            interruptible(&mut stop, report::report(flags, &sources, process)).await
         }
         Command::Query(flags) => {
             interruptible(&mut stop, query::query(*flags, &sources, process)).await

@@ -22,6 +22,7 @@ mod query;
 mod query_runner;
 mod questions;
 mod real_consumers;
+mod report;
 mod rig;
 mod series;
 mod shapes;

@@ -5,6 +5,7 @@ mod catalog;
 mod commits;
 mod data_files;
 mod history;
+mod month;
 mod objects;
 mod registry;
 mod shapes;

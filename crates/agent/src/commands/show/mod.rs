@@ -24,7 +24,7 @@ use crate::cli::{Filter, Show, ShowFormat, Shown};
 use crate::config::{Connection, Invalid, Loaded, Purpose, Sources};
 use crate::output::Format;
 use crate::process::Process;
-use stored::StoreOpener;
+pub(super) use stored::StoreOpener;
 
 struct Viewer<'a> {
     loaded: &'a Loaded,
