@@ -16,6 +16,7 @@ const TABLES_QUERIED: usize = 6000;
 const RECURRING_STATEMENTS: u64 = 20_000;
 const WORKGROUPS: usize = 8;
 const RUNS: usize = 3;
+const REPORT: &str = "report.html";
 
 pub async fn from_the_store() -> Result<Vec<Row>> {
     let mut lake = lakes::mixed();
@@ -51,6 +52,9 @@ pub async fn from_the_store() -> Result<Vec<Row>> {
     let lineage = show(&rig, &["lineage", &lakes::plain_table(0)]).await?;
     let findings = show(&rig, &["findings"]).await?;
     let findings_figure = format!("{:.1} s, in {:.0} MiB", findings.seconds, findings.peak_mib);
+    let report = report(&rig).await?;
+    let report_figure = format!("{:.1} s, in {:.0} MiB", report.seconds, report.peak_mib);
+    let report_mb = std::fs::metadata(rig.path(REPORT))?.len() as f64 / 1e6;
     Ok(vec![
         Row::new(
             "1,000,000 stored queries and 10,000 tables: `show costs`",
@@ -66,6 +70,12 @@ pub async fn from_the_store() -> Result<Vec<Row>> {
             "at most 5 s, in 256 MiB",
             findings.seconds <= 5.0 && findings.peak_mib <= 256.0,
         ),
+        Row::new("the same: `report`", report_figure).target(
+            "at most 5 s, in 256 MiB",
+            report.seconds <= 5.0 && report.peak_mib <= 256.0,
+        ),
+        Row::new("the same: the report's file", format!("{report_mb:.1} MB"))
+            .target("under 10 MB", report_mb < 10.0),
         Row::new(
             "the same: the store",
             format!("{bytes_per_query} bytes a query"),
@@ -88,6 +98,20 @@ async fn show(rig: &Rig, arguments: &[&str]) -> Result<Usage> {
         ensure!(
             rig.calls_to("glue") == 0,
             "`show` did not use the agent's store as it was"
+        );
+    }
+    Ok(Usage::median(&runs))
+}
+
+async fn report(rig: &Rig) -> Result<Usage> {
+    let mut runs = Vec::new();
+    for _ in 0..RUNS {
+        let mut command = rig.command(&built("athena-agent")?);
+        command.args(["report", "--output"]).arg(rig.path(REPORT));
+        runs.push(rig.start(&mut command)?.finish().await?);
+        ensure!(
+            rig.calls_to("glue") == 0,
+            "`report` did not use the agent's store as it was"
         );
     }
     Ok(Usage::median(&runs))
