@@ -50,7 +50,7 @@ pub use guard::{ReadOnlySql, Refusal, guard};
 pub use kind::StatementKind;
 pub use names::possible_names;
 pub use quote::{quote_hive_identifier, quote_identifier, quote_literal};
-pub use redact::{Redacted, redact, redact_failed, redact_query, redact_view};
+pub use redact::{Redacted, has_shape_of_name, redact, redact_failed, redact_query, redact_view};
 
 /// The longest statement that is read, which is also the longest that Athena runs.
 pub const MAX_SQL_BYTES: usize = 262_144;

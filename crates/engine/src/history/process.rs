@@ -9,7 +9,7 @@ use athena_agent_model::{
 };
 use athena_agent_sql::{
     Analysis, Precision, Redacted, Schemas, StatementKind, TableChange, analyze_duckdb, client_of,
-    redact_query,
+    has_shape_of_name, redact_query,
 };
 use athena_agent_store::{
     HistoryProgress, HistoryWindow, Settings, Transaction, WriteEffect, WriteTrace, digest,
@@ -97,6 +97,16 @@ pub(super) async fn store_page(
 
 fn finished_at(execution: &Execution) -> Time {
     execution.finished_at.unwrap_or(execution.submitted_at)
+}
+
+/// A failed query can have a path or an address in a table's place. Redaction hides it, so it must
+/// not be asked of Glue or stored with the answer.
+fn is_value(name: &TableName) -> bool {
+    let parts = [name.database(), name.table()];
+    !parts
+        .iter()
+        .flat_map(|part| part.split(['.', ' ']))
+        .all(has_shape_of_name)
 }
 
 type Processed = (Option<Query>, Option<WriteTrace>);
@@ -205,6 +215,9 @@ impl QueryProcessor<'_, '_, '_> {
         let at = finished_at(&self.query.execution);
         let has_exclusions = !self.scope.policy.scope.exclude.is_empty();
         for name in &self.analysis.named_tables {
+            if !self.has_succeeded() && is_value(name) {
+                continue;
+            }
             let is_copy_in_doubt = name.is_dbt_copy() && !self.scope.is_everything();
             if self.is_write() {
                 self.schemas.want_as_of(name, at)?;
@@ -402,7 +415,8 @@ impl QueryProcessor<'_, '_, '_> {
             .read(|store| self.scope.visible_among(store, &outputs))?;
         if !self.has_succeeded() {
             // In a failed query, a name that no table has may be anything.
-            let exists = |name: &TableName| self.schemas.latest().columns(name).is_some();
+            let exists =
+                |name: &TableName| !is_value(name) && self.schemas.latest().columns(name).is_some();
             statement.inputs.retain(exists);
             statement.outputs.retain(exists);
             return Ok(());

@@ -9,6 +9,8 @@ mod pattern;
 mod repeats;
 mod trust;
 
+pub use known_names::has_shape_of_name;
+
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
@@ -24,7 +26,7 @@ use crate::names::names_in_table_places;
 use crate::statement::{Source, Statement, render};
 use crate::words::{is_wordlike, unquote};
 use crate::{Dialect, Schemas, StatementKind, ViewEngine, quote_literal};
-use known_names::{has_shape_of_name, known_names};
+use known_names::known_names;
 use numbers::structural_numbers;
 use pattern::pattern_hash;
 use repeats::{catalog_names, repeating_aliases};
