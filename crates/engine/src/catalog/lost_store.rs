@@ -49,10 +49,12 @@ pub(super) async fn unknown_databases(
     // Of the databases that are found to be empty now, whether Glue confirms that of all.
     let mut are_drops_confirmed = None;
     for ((name, outcome), sample) in outcomes.iter().zip(samples) {
-        let was_stored = listing
-            .databases
-            .get(name)
-            .is_some_and(|state| state.listed_at.is_some());
+        // Views are stored last, so a first listing that was cut short has stored only a part.
+        let was_stored = !listing.is_first
+            && listing
+                .databases
+                .get(name)
+                .is_some_and(|state| state.listed_at.is_some());
         let is_unreadable = matches!(outcome, DatabaseOutcome::Unreadable(_));
         let mut out_of_sight = None;
         // Where the store had the database, it has kept or dropped each table by itself.
@@ -154,9 +156,10 @@ async fn count_hidden(listing: &Arc<Listing>, known: &KnownDatabase) -> Result<u
         .buffer_unordered(collection.settings().concurrency)
         .try_collect()
         .await?;
+    // If one is there after all, the listing has missed it, and so may have missed others.
     Ok(verdicts
         .iter()
-        .filter(|verdict| **verdict == Verdict::Hidden)
+        .filter(|verdict| matches!(verdict, Verdict::Hidden | Verdict::Present))
         .count())
 }
 

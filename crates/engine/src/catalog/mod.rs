@@ -157,11 +157,23 @@ async fn begin(collection: &Collection, within: Scope) -> Result<(Arc<Listing>, 
         .store
         .read(|store| Ok((store.databases()?, store.note::<CatalogStatus>()?)))
         .await?;
+    let out_of_sight = collection
+        .connection
+        .checkpoints
+        .read(|checkpoint| {
+            let known = checkpoint.databases.iter();
+            known
+                .filter(|known| known.missing_since.is_some())
+                .map(|known| known.name.clone())
+                .collect::<BTreeSet<_>>()
+        })
+        .await?;
     let listing = Listing {
         collection: collection.clone(),
         within,
         databases,
         is_first: status.first_listed_at.is_none(),
+        out_of_sight,
         deferred: Mutex::new(collection.store.spool()),
         absent_view_inputs: Mutex::default(),
     };

@@ -127,7 +127,8 @@ impl PendingTable {
             }
             None => {
                 let was_unreadable = database.is_some() && last_listed.is_none();
-                let was_hidden = store.take_unconfirmed_drop(&table.name)?;
+                let was_hidden = store.take_unconfirmed_drop(&table.name)?
+                    || listing.out_of_sight.contains(table.name.parent());
                 if !listing.is_first && !was_unreadable && !was_hidden {
                     let kind = Some(kind_label(table).to_owned());
                     recorder
