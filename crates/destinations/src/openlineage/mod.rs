@@ -13,6 +13,7 @@ mod client;
 mod dataset;
 mod event;
 mod facet;
+mod incomplete;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use athena_agent_engine::Error;
 use athena_agent_engine::delivery::{Destination, DestinationInfo, Feed, Origin, Record};
-use athena_agent_model::Query;
+use athena_agent_model::{Query, Time};
 use athena_agent_store::checkpoint::Topic;
 use athena_agent_store::{TableRecord, Transaction};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -31,6 +32,7 @@ use serde_json::{Value, json};
 
 use self::client::{Client, MAX_REQUESTS, SendError};
 use self::event::{Event, EventBuilder, may_be_write};
+use self::incomplete::IncompleteWrites;
 pub use self::settings::{
     DEFAULT_ENDPOINT, DEFAULT_NAMESPACE, DatasetNames, Settings, SettingsError,
 };
@@ -119,6 +121,28 @@ impl OpenLineage {
             self.send_batch(feed, batch).await?;
         }
         feed.commit().await
+    }
+
+    /// Sends the writes that `choose` gives, and commits its change to the incomplete ones with them.
+    async fn send_writes<F>(&self, feed: &mut Feed<Query>, choose: F) -> Result<(), Error>
+    where
+        F: FnOnce(
+                &Transaction<'_>,
+                &mut IncompleteWrites,
+                Time,
+            ) -> Result<Vec<Query>, athena_agent_store::Error>
+            + Send
+            + 'static,
+    {
+        let mut incomplete: IncompleteWrites = feed.note();
+        let now = feed.now();
+        let read = move |store: &Transaction<'_>| {
+            let writes = choose(store, &mut incomplete, now)?;
+            Ok((writes, incomplete))
+        };
+        let (writes, incomplete) = feed.store().read(read).await?;
+        feed.set_note(&incomplete.as_note());
+        self.send_page(feed, writes, EventBuilder::of_query).await
     }
 
     async fn send_batch<R: Record>(
@@ -225,8 +249,16 @@ impl Destination for OpenLineage {
             page.retain(may_be_write);
             // History is stored newest first, and consumers take a job's last event for its current state.
             page.sort_by_key(|query| query.finished_at);
-            self.send_page(feed, page, EventBuilder::of_query).await?;
+            self.send_writes(feed, move |store, incomplete, now| {
+                incomplete.add(store, &page, now)?;
+                Ok(page)
+            })
+            .await?;
         }
+        self.send_writes(feed, |store, incomplete, now| {
+            incomplete.take_completed(store, now)
+        })
+        .await?;
         feed.commit().await
     }
 }
