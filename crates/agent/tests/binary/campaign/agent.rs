@@ -1,30 +1,34 @@
 //! The agent's process, on a disk that can fill up and under a clock that can jump.
 
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::rig::Rig;
 
 /// With the signal ignored, a write past the limit fails as on a full disk.
 const LAUNCHER: &str = r#"trap '' XFSZ; ulimit -S -f "$0"; exec "$@""#;
 const BLOCK_BYTES: u64 = 512;
+/// Generous, as it only ends a test that has already failed.
+const RUN_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// One agent, over any number of restarts.
 pub struct Agent {
-    is_daemon: bool,
+    pub is_daemon: bool,
     /// The cycles of the next `--once`, if not all.
     pub only: Option<&'static str>,
     /// The process, and the task that reads its log.
     running: Option<(Child, JoinHandle<()>)>,
-    /// It comes through a pipe, so that a full disk spares it.
+    /// It comes through a pipe, so that it is written even when the disk is full.
     log: Arc<Mutex<String>>,
-    most_blocks: Option<u64>,
+    max_blocks: Option<u64>,
     clock: PathBuf,
     /// Exits that no fault explains.
     pub crashes: Vec<String>,
@@ -37,7 +41,7 @@ impl Agent {
             only: None,
             running: None,
             log: Arc::default(),
-            most_blocks: None,
+            max_blocks: None,
             clock: rig.path("clock"),
             crashes: Vec::new(),
         };
@@ -49,13 +53,38 @@ impl Agent {
         self.log.lock().clone()
     }
 
+    pub fn log_length(&self) -> usize {
+        self.log.lock().len()
+    }
+
+    pub fn has_logged(&self, words: &str) -> bool {
+        self.log.lock().contains(words)
+    }
+
+    /// Whether a run of this cycle has ended well since the log had this length.
+    pub fn has_finished(&self, cycle: &str, since: usize) -> bool {
+        let cycle = format!("cycle=\"{cycle}\"");
+        let log = self.log.lock();
+        let mut lines = log[since..].lines();
+        lines.any(|line| line.contains("cycle finished") && line.contains(&cycle))
+    }
+
     /// Adds a line of the test's own to the log.
     pub fn note(&self, line: &str) {
         *self.log.lock() += &format!("--- {line}\n");
     }
 
-    pub fn is_running(&self) -> bool {
-        self.running.is_some()
+    /// Runs `--once` from its start to its end, and gives the exit code.
+    pub async fn run_once(&mut self, rig: &Rig) -> Option<i32> {
+        self.kill().await;
+        self.keep_running(rig).await;
+        let (child, _) = self.running.as_mut()?;
+        let pid = child.id();
+        let status = timeout(RUN_TIMEOUT, child.wait()).await;
+        let status = status.expect("`run --once` ends").unwrap();
+        self.note_exit(status);
+        self.clean_up(pid).await;
+        status.code()
     }
 
     /// Starts the agent, unless it is running.
@@ -65,15 +94,13 @@ impl Agent {
             let Some(status) = child.try_wait().unwrap() else {
                 return;
             };
-            if self.is_daemon || !matches!(status.code(), Some(0 | 1 | 3)) {
-                self.crashes.push(status.to_string());
-            }
+            self.note_exit(status);
             self.clean_up(pid).await;
         }
         rig.write_config();
         let mut command = Command::new("/bin/sh");
         command
-            .args(["-c", LAUNCHER, &limit(self.most_blocks)])
+            .args(["-c", LAUNCHER, &limit(self.max_blocks)])
             .args([env!("CARGO_BIN_EXE_athena-agent"), "run"])
             .args((!self.is_daemon).then_some("--once"))
             .args(
@@ -114,17 +141,17 @@ impl Agent {
     }
 
     /// Lets no file grow past this many blocks. Without `prlimit`, that takes a restart.
-    pub async fn limit_disk(&mut self, most_blocks: Option<u64>) {
-        if std::mem::replace(&mut self.most_blocks, most_blocks) == most_blocks {
+    pub async fn limit_disk(&mut self, max_blocks: Option<u64>) {
+        if std::mem::replace(&mut self.max_blocks, max_blocks) == max_blocks {
             return;
         }
         let Some(pid) = self.running.as_ref().and_then(|(child, _)| child.id()) else {
             return;
         };
-        let bytes = limit(most_blocks.map(|blocks| blocks * BLOCK_BYTES));
+        let bytes = limit(max_blocks.map(|blocks| blocks * BLOCK_BYTES));
         let mut prlimit = Command::new("prlimit");
         prlimit.args([format!("--pid={pid}"), format!("--fsize={bytes}:")]);
-        // Until the shell has made way for the agent, it may still set the old limit.
+        // Until the agent has replaced the shell, it may still set the old limit.
         let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
         if name.trim() != "athena-agent"
             || !prlimit.output().await.is_ok_and(|run| run.status.success())
@@ -138,6 +165,13 @@ impl Agent {
         let draft = self.clock.with_extension("new");
         std::fs::write(&draft, offset).unwrap();
         std::fs::rename(draft, &self.clock).unwrap();
+    }
+
+    fn note_exit(&mut self, status: ExitStatus) {
+        self.note(&status.to_string());
+        if self.is_daemon || !matches!(status.code(), Some(0 | 1 | 3)) {
+            self.crashes.push(format!("the agent ended with {status}"));
+        }
     }
 
     async fn clean_up(&mut self, pid: Option<u32>) {

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use athena_agent_proto::ingest::LineageObjectDomain;
-use athena_agent_sandbox::{AwsFault, Lake, Query, view};
+use athena_agent_sandbox::{AwsFault, Consumer, Lake, Query, view};
 use serde_json::json;
 
 use super::agent::{Agent, faketime, use_container_credentials};
-use super::invariants::{edges, held};
+use super::oracle::{Archive, leaks};
+use super::scenario::ARCHIVE;
 use super::world::{COLUMNS, PLANTED, bare_table};
 use crate::rig::{Rig, eventually, short};
 
@@ -29,7 +31,9 @@ fn write_from(rig: &Rig, source: &str) {
 
 /// What the backend holds to feed a table or view.
 fn upstreams(rig: &Rig, name: &str) -> Vec<(String, LineageObjectDomain)> {
-    let all = edges(&held(&rig.backend)).into_values().flatten();
+    let held = rig.backend.received().held.get("lake").cloned();
+    let by_source = held.unwrap_or_default().lineage.into_values();
+    let all = by_source.flat_map(|by_table| by_table.into_values().flatten());
     all.filter_map(|edge| edge.upstream.zip(edge.downstream))
         .filter(|(_, to)| short(&to.fqn) == format!("default.{name}"))
         .map(|(from, _)| (short(&from.fqn), from.domain()))
@@ -40,15 +44,15 @@ fn delete_store(rig: &Rig) {
     std::fs::remove_file(rig.path("state/lake/store.sqlite")).unwrap();
 }
 
-/// A daemon must get new credentials within one cycle, though `upset` comes before their end.
-async fn assert_renews(mut rig: Rig, upset: impl FnOnce(&Agent)) {
+/// A daemon must get new credentials within one cycle, even if `disturb` runs before they expire.
+async fn assert_renews(mut rig: Rig, disturb: impl FnOnce(&Agent)) {
     use_container_credentials(&mut rig);
     rig.connection()["schedule"] =
         json!({"catalog": "off", "metrics": "off", "query_logs": "200ms"});
     let mut agent = Agent::new(&rig, true);
     agent.keep_running(&rig).await;
     eventually(|| agent.log().contains("cycle finished")).await;
-    upset(&agent);
+    disturb(&agent);
     rig.aws.expire_credentials();
     write_from(&rig, "a");
     eventually(|| !rig.query_logs().is_empty() || agent.log().contains("cycle failed")).await;
@@ -179,4 +183,83 @@ async fn a_cycle_that_outlives_its_store_sends_no_stale_edges() {
     rig.aws.on_call(|_| None);
     eventually(|| catalog_runs() > before).await;
     assert_eq!(upstreams(&rig, "t").len(), 2);
+}
+
+#[tokio::test]
+async fn an_event_is_sent_again_once_its_short_lived_table_is_traced() {
+    let consumer = Consumer::start().await.unwrap();
+    let mut rig = rig().await;
+    rig.config["destinations"] = json!({"lineage": {"openlineage": {"url": consumer.url()}}});
+    let create = Query::new("CREATE TABLE t__dbt_tmp AS SELECT id, note FROM a");
+    let create = create.age(Duration::from_mins(11));
+    let create_id = rig.aws.lake().add_query(create);
+    write_from(&rig, "t__dbt_tmp");
+    // The first run gets the newest query alone.
+    rig.aws.set_page_size(1);
+    rig.aws.on_call(move |call| {
+        let is_for_create = call.request.to_string().contains(&create_id);
+        is_for_create.then_some(AwsFault::EmptyPage)
+    });
+    rig.once("query-logs").await.exits(3);
+    assert_eq!(consumer.events().len(), 1);
+    assert!(consumer.column_flows().is_empty());
+
+    rig.aws.on_call(|_| None);
+    for _ in 0..2 {
+        rig.once("query-logs").await.exits(0);
+    }
+    let events = consumer.events();
+    assert_eq!(events.len(), 2);
+    assert_eq!(events[0]["run"]["runId"], events[1]["run"]["runId"]);
+    let id_of = |table: &str| format!("AwsDataCatalog.default.{table}.id");
+    assert!(consumer.column_flows().contains(&(id_of("a"), id_of("t"))));
+}
+
+#[tokio::test]
+async fn an_address_that_a_failed_query_took_for_a_table_is_not_looked_up_or_stored() {
+    let rig = rig().await;
+    for value in [
+        format!("{PLANTED}@example.com"),
+        format!("s3://{PLANTED}/1"),
+    ] {
+        let query = Query::new(format!("SELECT * FROM \"{value}\"")).error("TABLE_NOT_FOUND");
+        rig.aws.lake().add_query(query);
+    }
+    rig.once("query-logs").await.exits(0);
+    assert_eq!(rig.query_logs().len(), 2);
+    assert_eq!(rig.aws.count("GetTable"), 0);
+    assert_eq!(leaks::in_state(&rig), [""; 0]);
+}
+
+#[tokio::test]
+async fn tables_that_return_to_sight_after_a_lost_store_are_neither_dropped_nor_new() {
+    let mut rig = rig().await;
+    rig.config["destinations"] = json!({"archive": {"files": {"url": ARCHIVE}}});
+    rig.once("catalog").await.exits(0);
+    delete_store(&rig);
+
+    // The grants return between the listing and the call for `a`, which the checkpoint names.
+    let whole = rig.aws.lake().clone();
+    for name in ["a", "b", "v"] {
+        rig.aws.lake().drop_table("default", name);
+    }
+    let is_asked_for = Arc::new(AtomicBool::new(false));
+    let flag = is_asked_for.clone();
+    rig.aws.on_call(move |call| {
+        let is_first = call.operation == "GetTable" && !flag.swap(true, Ordering::Relaxed);
+        is_first.then_some(AwsFault::Hang)
+    });
+    rig.connection()["athena"]["request_timeout"] = json!("3s");
+    let return_grants = async {
+        eventually(|| is_asked_for.load(Ordering::Relaxed)).await;
+        *rig.aws.lake() = whole;
+    };
+    let (output, ()) = tokio::join!(rig.once("catalog"), return_grants);
+    output.exits(3).says("no object list was sent");
+    assert!(rig.listed().is_empty());
+
+    rig.once("catalog").await.exits(0);
+    assert_eq!(rig.listed().len(), 4);
+    let archive = Archive::read(&rig.aws.lake());
+    assert_eq!(archive.rows("changes").next(), None);
 }

@@ -1,0 +1,264 @@
+//! The queries that run in the account, and what each does to its tables.
+
+use std::time::Duration;
+
+use athena_agent_sandbox::{Lake, Query};
+
+use super::{EXCLUDED, PLANTED, PLANTED_NUMBER, SOURCES, World};
+use crate::campaign::truth::{FinishedQuery, Flows, QueryFacts, Write};
+
+/// Select lists that give `id` and `note`, each with the flows that it makes.
+const SELECT_LISTS: [(&str, &[(&str, &str)]); 3] = [
+    ("id, note", &[("id", "id"), ("note", "note")]),
+    (
+        "length(note) AS id, CAST(id AS varchar) AS note",
+        &[("note", "id"), ("id", "note")],
+    ),
+    ("id, 'planted' AS note", &[("id", "id")]),
+];
+/// Its queries are seconds old, so that the agent waits for their CloudTrail events.
+const LIVE_WORKGROUP: &str = "live";
+
+/// One statement, with what it does if it succeeds.
+#[derive(Default)]
+pub struct Statement {
+    sql: String,
+    creates: Option<String>,
+    drops: Option<String>,
+    write: Option<Write>,
+    staging_table: Option<String>,
+    is_out_of_scope: bool,
+}
+
+pub struct RunningQuery {
+    id: String,
+    statement: Statement,
+    record: FinishedQuery,
+}
+
+impl Statement {
+    fn new(sql: String) -> Self {
+        Self {
+            sql,
+            ..Self::default()
+        }
+    }
+}
+
+/// A `SELECT`, and where its columns come from.
+struct Select {
+    sql: String,
+    source: String,
+    flows: Flows,
+}
+
+impl Select {
+    fn write_into(&self, target: &str) -> Write {
+        Write {
+            target: target.to_owned(),
+            upstreams: [(self.source.clone(), self.flows.clone())].into(),
+        }
+    }
+}
+
+impl World {
+    pub(super) fn submit_any(&mut self, lake: &mut Lake) {
+        self.serial += 1;
+        let serial = self.serial;
+        let source = self.pick(&SOURCES);
+        let select = self.select(source);
+        let kind = self.rng.u8(0..12);
+        let statement = match kind {
+            0..3 => insert(&self.any_target(), &select),
+            3..6 => {
+                let target = format!("mart.made_{serial}");
+                Statement {
+                    write: Some(select.write_into(&target)),
+                    ..create_as(&target, &select)
+                }
+            }
+            6 => Statement::new(format!(
+                "SELECT id FROM {source} WHERE note = \"{PLANTED} {serial}\""
+            )),
+            7 => Statement::new(format!("SELECT id FROM \"{PLANTED}{serial}@example.com\"")),
+            8 => Statement::new(format!(
+                "INSERT INTO mart.t0 SELECT 1, '{PLANTED} FROM {source}"
+            )),
+            9 => Statement {
+                is_out_of_scope: true,
+                ..Statement::new(format!("SELECT * FROM {EXCLUDED}.{PLANTED}"))
+            },
+            _ => Statement::new(select.sql),
+        };
+        // Further workgroups are made along the way.
+        let workgroups = ["primary", "etl", "newcomers", LIVE_WORKGROUP];
+        let workgroup = self.pick(&workgroups[..if serial < 60 { 2 } else { 4 }]);
+        let state = match kind {
+            0..6 if self.rng.u8(..3) == 0 => "RUNNING",
+            6..9 => "FAILED",
+            _ => "SUCCEEDED",
+        };
+        self.submit(lake, statement, workgroup, state);
+    }
+
+    pub(super) fn insert_from(&mut self, lake: &mut Lake, target: &str, source: &str) {
+        let statement = insert(target, &self.select(source));
+        self.submit(lake, statement, "etl", "SUCCEEDED");
+    }
+
+    /// Runs the next statement of a job that fills a table through a short-lived one.
+    pub(super) fn continue_job(&mut self, lake: &mut Lake) {
+        if self.job.is_empty() {
+            self.plan_job();
+        }
+        let statement = self.job.pop_front().unwrap();
+        let workgroup = self.pick(&["etl", LIVE_WORKGROUP]);
+        // Athena's times have milliseconds, and are all that tells the statements' order.
+        std::thread::sleep(Duration::from_millis(3));
+        self.submit(lake, statement, workgroup, "SUCCEEDED");
+    }
+
+    fn plan_job(&mut self) {
+        let target = self.any_target();
+        let source = self.pick(&SOURCES);
+        let select = self.select(source);
+        let (copy, has_telling_name) = match self.rng.u8(..3) {
+            0 => (format!("{target}__dbt_tmp"), true),
+            1 => (format!("mart.temp_table_{:032x}", self.rng.u128(..)), true),
+            _ => (format!("mart.staging_{}", self.serial), false),
+        };
+        let create = create_as(&copy, &select);
+        let fill = Statement {
+            write: Some(select.write_into(&target)),
+            ..Statement::new(format!("INSERT INTO {target} SELECT * FROM {copy}"))
+        };
+        let drop = Statement {
+            drops: Some(copy.clone()),
+            ..Statement::new(format!("DROP TABLE {copy}"))
+        };
+        let staging_table = (!has_telling_name).then_some(copy);
+        self.job
+            .extend([create, fill, drop].map(|statement| Statement {
+                staging_table: staging_table.clone(),
+                ..statement
+            }));
+    }
+
+    fn any_target(&mut self) -> String {
+        format!("mart.t{}", self.rng.u8(..3))
+    }
+
+    fn select(&mut self, source: &str) -> Select {
+        let (list, flows) = self.rng.choice(SELECT_LISTS).unwrap();
+        let serial = self.serial;
+        let filter = format!("note = '{PLANTED}-{serial}' AND id <> {PLANTED_NUMBER}");
+        let owned = |(from, to): &(&str, &str)| ((*from).to_owned(), (*to).to_owned());
+        Select {
+            sql: format!("SELECT {list} FROM {source} WHERE {filter} -- {PLANTED}"),
+            source: format!("core.{source}"),
+            flows: flows.iter().map(owned).collect(),
+        }
+    }
+
+    fn submit(
+        &mut self,
+        lake: &mut Lake,
+        statement: Statement,
+        workgroup: &str,
+        state: &'static str,
+    ) {
+        self.age -= Duration::from_secs(self.rng.u64(..300));
+        let is_live = workgroup == LIVE_WORKGROUP;
+        let listed_late_by = Duration::from_secs(self.rng.u64(..60));
+        let age = listed_late_by + if is_live { Duration::ZERO } else { self.age };
+        let is_event_late = is_live && self.rng.bool();
+        let role = self.pick(&["loader", "analyst"]);
+        let person = if self.shows_users { "person" } else { PLANTED };
+        let user = format!("{person}{}@example.com", self.rng.u8(..3));
+        let scanned_bytes = self.rng.u64(..1 << 40);
+        let mut query = Query::new(&statement.sql)
+            .database("core")
+            .workgroup(workgroup)
+            .age(age)
+            .scanned(scanned_bytes)
+            .role(role, &user)
+            .event_delay((!is_event_late).then_some(Duration::ZERO));
+        if state == "FAILED" {
+            query = query.error(&format!(
+                "INVALID_CAST_ARGUMENT: Cannot cast '{PLANTED}' to INT"
+            ));
+        }
+        let id = lake.add_query(query.state("RUNNING"));
+        self.late_events.extend(is_event_late.then(|| id.clone()));
+        let submitted = lake.query(&id).unwrap()["Status"]["SubmissionDateTime"].take();
+        let record = FinishedQuery {
+            facts: QueryFacts {
+                workgroup: workgroup.to_owned(),
+                status: String::new(),
+                started_at: submitted.as_f64().unwrap() as i64,
+                scanned_bytes,
+            },
+            role: role.to_owned(),
+            user,
+            write: statement.write.clone(),
+            staging_table: statement.staging_table.clone(),
+        };
+        let query = RunningQuery {
+            id,
+            statement,
+            record,
+        };
+        match state {
+            "RUNNING" => self.running.push(query),
+            _ => self.finish(lake, query, state),
+        }
+    }
+
+    /// A query ends now, however long ago it began, since this is when its tables change.
+    pub(super) fn finish(&mut self, lake: &mut Lake, query: RunningQuery, state: &'static str) {
+        let RunningQuery {
+            id,
+            statement,
+            mut record,
+        } = query;
+        lake.finish_query(&id, state);
+        let status = match state {
+            "SUCCEEDED" => "SUCCESS",
+            "CANCELLED" => "CANCELED",
+            same => same,
+        };
+        record.facts.status = status.to_owned();
+        if !statement.is_out_of_scope {
+            self.truth.queries.insert(id, record);
+        }
+        if state != "SUCCEEDED" {
+            return;
+        }
+        if let Some(name) = &statement.creates {
+            self.put_bare(lake, name, &[]);
+        }
+        if let Some(name) = &statement.drops {
+            self.drop_table(lake, name);
+        }
+        if let Some(write) = statement.write {
+            let known = self.truth.writes.entry(write.target).or_default();
+            for (source, flows) in write.upstreams {
+                known.entry(source).or_default().extend(flows);
+            }
+        }
+    }
+}
+
+fn insert(target: &str, select: &Select) -> Statement {
+    Statement {
+        write: Some(select.write_into(target)),
+        ..Statement::new(format!("INSERT INTO {target} {}", select.sql))
+    }
+}
+
+fn create_as(table: &str, select: &Select) -> Statement {
+    Statement {
+        creates: Some(table.to_owned()),
+        ..Statement::new(format!("CREATE TABLE {table} AS {}", select.sql))
+    }
+}
