@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use athena_agent_model::Pattern;
 use athena_agent_sandbox::{AwsFault, Call, Lake, WorkGroup, hive_table};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use wildmatch::WildMatch;
 
 use crate::rig::Rig;
 
@@ -60,7 +60,7 @@ fn needs(call: &Call) -> (String, Vec<String>) {
 
 fn allows(policy: &Value, action: &str, resources: &[String]) -> bool {
     let list = |value: &Value| serde_json::from_value::<Vec<String>>(value.clone()).unwrap();
-    let patterns = |effect: &str| -> Vec<Pattern> {
+    let patterns = |effect: &str| -> Vec<WildMatch> {
         let statements = policy["Statement"].as_array().unwrap().iter();
         let relevant = statements.filter(|statement| {
             statement["Effect"] == effect
@@ -70,12 +70,12 @@ fn allows(policy: &Value, action: &str, resources: &[String]) -> bool {
         });
         relevant
             .flat_map(|statement| list(&statement["Resource"]))
-            .map(|arn| arn.parse().unwrap())
+            .map(|arn| WildMatch::new(&arn))
             .collect()
     };
     let allowed = patterns("Allow");
     let denied = patterns("Deny");
-    let covers = |patterns: &[Pattern], resource: &String| {
+    let covers = |patterns: &[WildMatch], resource: &String| {
         patterns.iter().any(|pattern| pattern.matches(resource))
     };
     !allowed.is_empty()

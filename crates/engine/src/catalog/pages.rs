@@ -22,6 +22,8 @@ pub(super) struct Listing {
     pub databases: BTreeMap<DatabaseName, DatabaseState>,
     /// Whether the tables that it finds are only new to the store, and not to the catalog.
     pub is_first: bool,
+    /// Whether a listing into this store has ever reached its end.
+    pub follows_a_whole_listing: bool,
     /// The databases whose tables were out of sight when the store was lost, so that none counts as new.
     pub out_of_sight: BTreeSet<DatabaseName>,
     /// Views and dbt's copies, which are stored last.

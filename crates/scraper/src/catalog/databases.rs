@@ -87,7 +87,6 @@ impl Scraper {
 
     async fn glue_databases(&self, catalog: &Catalog, id: &str) -> Result<Vec<Database>, Error> {
         let object = &format!("catalog {}", catalog.name);
-        let account = self.account().await?;
         let fetch = |token: Option<String>| async move {
             let request = self
                 .0
@@ -101,6 +100,11 @@ impl Scraper {
                 .caller
                 .call(Operation::GetDatabases, object, send)
                 .await?;
+            let has_links = reply
+                .database_list
+                .iter()
+                .any(|found| found.target_database.is_some());
+            let account = if has_links { self.account().await? } else { "" };
             let databases = reply
                 .database_list
                 .iter()
