@@ -23,8 +23,8 @@ pub async fn of_a_pass() -> Result<Vec<Row>> {
         rig.once("catalog").await?;
         let calls: u64 = counted(&rig).map(|(_, calls)| calls).sum();
         let figure = format!("{calls} calls for {pages} pages and {changed} Iceberg tables");
-        let is_met = calls == pages + 2 * changed as u64;
-        anyhow::Ok(Row::new(work, figure).target("one a page, two a table", is_met))
+        let is_met = calls == pages + changed as u64;
+        anyhow::Ok(Row::new(work, figure).target("one for each", is_met))
     };
     let first = catalog_pass("first catalog pass", ICEBERG).await?;
     lakes::commit_to_iceberg(&mut rig.aws.lake(), CHANGED);

@@ -41,7 +41,7 @@ enum Case {
     Calls,
     /// Metrics for 5,000 Iceberg tables
     Iceberg,
-    /// One Iceberg metadata file of hundreds of megabytes
+    /// One Iceberg metadata file of over a hundred megabytes
     Metadata,
     /// Metrics for a table with 200,000 partitions
     Partitions,

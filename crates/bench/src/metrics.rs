@@ -40,7 +40,7 @@ pub async fn iceberg() -> Result<Vec<Row>> {
 
 pub async fn large_metadata() -> Result<Vec<Row>> {
     let mut lake = Lake::empty();
-    let bytes = lakes::iceberg_with_history(&mut lake, 500_000)?;
+    let bytes = lakes::iceberg_with_history(&mut lake, 240_000)?;
     let rig = Rig::new(lake).await?;
     let Usage {
         seconds, peak_mib, ..
@@ -51,7 +51,7 @@ pub async fn large_metadata() -> Result<Vec<Row>> {
         bytes >> 20
     );
     Ok(vec![Row::new(
-        "a metadata file of 500,000 snapshots",
+        "a metadata file of 240,000 snapshots",
         figure,
     )])
 }

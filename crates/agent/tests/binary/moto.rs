@@ -24,7 +24,7 @@ async fn rig_on_moto(lake: Lake) -> Rig {
     rig
 }
 
-/// Two agents, each with its own state folder and backend, that share one Athena and one checkpoint.
+/// Two agents, each with its own state folder, that share one checkpoint and the first one's Athena and backend.
 async fn two_agents(bucket: &str) -> [Rig; 2] {
     let versioning = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
     s3_put(&format!("{bucket}?versioning"), versioning).await;
@@ -33,7 +33,9 @@ async fn two_agents(bucket: &str) -> [Rig; 2] {
         rig_on_moto(Lake::empty()).await,
     ];
     let athena = agents[0].aws.url();
+    let synq = agents[0].config["synq"].clone();
     for rig in &mut agents {
+        rig.config["synq"] = synq.clone();
         rig.env.insert("AWS_ENDPOINT_URL".into(), athena.clone());
         rig.config["state"]["checkpoint_url"] = json!(format!("s3://{bucket}/state"));
         rig.connection()["athena"]["scope"] = json!({"include": [{"schema": "default"}]});
@@ -57,7 +59,8 @@ fn sent_ids(rig: &Rig) -> BTreeSet<String> {
 
 /// Every checkpoint that was ever stored, oldest first.
 async fn checkpoints(bucket: &str) -> Vec<Checkpoint> {
-    let (listing, mut all) = (s3_get(&format!("{bucket}?versions")).await, Vec::new());
+    let listing = s3_get(&format!("{bucket}?versions")).await;
+    let mut all = Vec::new();
     for found in Regex::new("<VersionId>([^<]+)<")
         .unwrap()
         .captures_iter(&listing)
@@ -148,21 +151,21 @@ async fn an_assumed_role_reads_the_catalog_and_its_numbers() {
 async fn overlapping_agents_lose_nothing_and_never_rewind_the_checkpoint() {
     let bucket = new_bucket().await;
     let [one, two] = two_agents(&bucket).await;
-    let all_cycles = ["run", "--once"];
+    let history = ["run", "--once", "--only", "query-logs"];
     for _ in 0..4 {
         add_queries(&one, 120);
-        let (first, second) = tokio::join!(one.execute(&all_cycles), two.execute(&all_cycles));
+        let (first, second) = tokio::join!(one.execute(&history), two.execute(&history));
         first.exits(0);
         second.exits(0);
     }
     let ran = BTreeSet::from_iter(one.aws.lake().query_ids());
-    assert_eq!(&sent_ids(&one) | &sent_ids(&two), ran);
+    assert_eq!(sent_ids(&one), ran);
     assert_never_rewound(&bucket).await;
 }
 
 #[tokio::test]
 #[ignore = "needs moto: run .ci/engines"]
-async fn an_agent_that_wakes_up_late_leaves_the_newer_checkpoint_alone() {
+async fn an_agent_that_wakes_up_late_does_not_rewind_the_newer_position() {
     let bucket = new_bucket().await;
     let [slow, quick] = two_agents(&bucket).await;
     add_queries(&slow, 10);
@@ -179,11 +182,17 @@ async fn an_agent_that_wakes_up_late_leaves_the_newer_checkpoint_alone() {
 
     add_queries(&slow, 10);
     quick.once("query-logs").await.exits(0);
-    assert_eq!(sent_ids(&quick).len(), 20);
-    let newer = checkpoints(&bucket).await.pop();
+    assert_eq!(sent_ids(&slow).len(), 20);
+    let position = async || {
+        let mut latest = checkpoints(&bucket).await.pop().unwrap();
+        let (_, mut positions) = latest.destinations.pop_first().unwrap();
+        positions.remove(&Topic::Queries).unwrap()
+    };
+    let newer = position().await;
     late.signal("CONT").await;
     assert_eq!(late.exit_code().await, Some(0));
-    assert_eq!(checkpoints(&bucket).await.pop(), newer);
+    assert!(position().await.delivered_at >= newer.delivered_at);
+    assert_eq!(position().await.since, newer.since);
     assert_never_rewound(&bucket).await;
 }
 

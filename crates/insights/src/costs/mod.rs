@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use crate::Period;
+use crate::reads::Scan;
 use labels::{Label, Labels, NO_LABEL, RunLabels};
 
 const KEY_COUNT: usize = CostKey::ALL.len();
@@ -212,6 +213,10 @@ pub fn costs_by_each(
 /// The running sums of one breakdown. Each pair is the period and then the period before.
 struct Sums<'a> {
     breakdown: &'a Breakdown,
+    /// The only key, if its labels are small numbers. They then index `by_label`, which is far
+    /// quicker than hashing each run.
+    indexed_key: Option<CostKey>,
+    by_label: Vec<[Spend; 2]>,
     groups: HashMap<[Label; KEY_COUNT], [Spend; 2]>,
     total: [Spend; 2],
 }
@@ -220,6 +225,14 @@ impl<'a> Sums<'a> {
     fn new(breakdown: &'a Breakdown) -> Self {
         Self {
             breakdown,
+            indexed_key: breakdown
+                .keys
+                .iter()
+                .copied()
+                .exactly_one()
+                .ok()
+                .filter(|key| *key != CostKey::Day),
+            by_label: Vec::new(),
             groups: HashMap::default(),
             total: Default::default(),
         }
@@ -237,13 +250,30 @@ impl<'a> Sums<'a> {
             .scan
             .filter(|scan| is_split && !scan.tables.is_empty())
         {
-            None => self.groups.entry(group).or_default()[side].add(run, 1.0),
+            None => self.sums_of(group)[side].add(run, 1.0),
+            Some(Scan { tables, .. }) if tables.len() == 1 => {
+                group[CostKey::Table as usize] = tables[0].0;
+                self.sums_of(group)[side].add(run, 1.0);
+            }
             Some(scan) => {
                 for (table, share) in scan.shares(run.scanned_bytes) {
                     group[CostKey::Table as usize] = table;
-                    self.groups.entry(group).or_default()[side].add(run, share);
+                    self.sums_of(group)[side].add(run, share);
                 }
             }
+        }
+    }
+
+    fn sums_of(&mut self, group: [Label; KEY_COUNT]) -> &mut [Spend; 2] {
+        match self.indexed_key.map(|key| group[key as usize]) {
+            Some(label) if label != NO_LABEL => {
+                let index = label as usize;
+                if index >= self.by_label.len() {
+                    self.by_label.resize(index + 1, Default::default());
+                }
+                &mut self.by_label[index]
+            }
+            _ => self.groups.entry(group).or_default(),
         }
     }
 
@@ -257,6 +287,16 @@ impl<'a> Sums<'a> {
             spend.usd.unwrap_or_default() - before.usd.unwrap_or_default()
         };
         let mut groups: Vec<_> = self.groups.into_iter().collect();
+        for (label, sums) in (0..).zip(self.by_label) {
+            if let Some(key) = self
+                .indexed_key
+                .filter(|_| sums[0].queries + sums[1].queries > 0)
+            {
+                let mut group = [NO_LABEL; KEY_COUNT];
+                group[key as usize] = label;
+                groups.push((group, sums));
+            }
+        }
         groups.sort_unstable_by(|(a, a_spend), (b, b_spend)| {
             (day(a).cmp(&day(b)))
                 .then_with(|| rise(b_spend).total_cmp(&rise(a_spend)))
