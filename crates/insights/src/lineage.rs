@@ -36,10 +36,8 @@ impl LineageGraph {
     pub fn whole(store: &Transaction<'_>) -> Result<Self, Error> {
         let mut graph = Self::default();
         for source in SOURCES {
-            let mut page = store.lineage_by_name(source, None)?;
-            while let Some(last) = page.last().map(|last| last.lineage.downstream.clone()) {
-                page.into_iter().for_each(|record| graph.add_record(record));
-                page = store.lineage_by_name(source, Some(&last))?;
+            for record in store.all_lineage(source) {
+                graph.add_record(record?);
             }
         }
         Ok(graph)

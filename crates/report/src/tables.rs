@@ -97,22 +97,16 @@ impl TableList {
             period: [period.start.timestamp(), period.end.timestamp()],
             ..Self::default()
         };
-        let mut page = store.objects_by_name(None)?;
-        while let Some((last, _)) = page.last() {
-            for (name, object) in &page {
-                let place = list.place_of(name);
-                list.tables[place].kind = Some(kind(object));
-            }
-            page = store.objects_by_name(Some(last))?;
+        for listed in store.all_objects() {
+            let (name, object) = listed?;
+            let place = list.place_of(&name);
+            list.tables[place].kind = Some(kind(&object));
         }
         list.listed = list.tables.len() as u64;
 
-        let mut page = store.measurements_by_name(None)?;
-        while let Some(last) = page.last() {
-            for record in &page {
-                list.add_numbers(record, Volume::read(store, record, period)?);
-            }
-            page = store.measurements_by_name(Some(&last.table))?;
+        for record in store.all_measurements() {
+            let record = record?;
+            list.add_numbers(&record, Volume::read(store, &record, period)?);
         }
         Ok(list)
     }

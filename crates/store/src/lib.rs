@@ -16,6 +16,7 @@
 //! # }
 //! ```
 
+mod all_records;
 mod changes;
 pub mod checkpoint;
 mod databases;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use athena_agent_engine::{Error, error_chain};
 use athena_agent_model::{Metrics, Pattern, TableName};
 use athena_agent_store::{MeasurementRecord, QueryTotals, Transaction};
+use itertools::Itertools;
 
 use super::registry::ConnectionObserver;
 use super::status::TableFigures;
@@ -76,7 +77,7 @@ async fn update_queries(
     Ok(())
 }
 
-/// It stops soon after the limit is passed.
+/// It gives one table more than the limit if there are more.
 fn exported_tables(
     store: &Transaction<'_>,
     patterns: &[Pattern],
@@ -85,14 +86,13 @@ fn exported_tables(
         let name = record.table.to_string();
         patterns.iter().any(|pattern| pattern.matches(&name))
     };
-    let mut exported = Vec::new();
-    let mut after = None;
-    while !patterns.is_empty() && exported.len() <= MAX_EXPORTED_TABLES {
-        let page = store.measurements_by_name(after.as_ref())?;
-        let Some(last) = page.last() else { break };
-        after = Some(last.table.clone());
-        let wanted = page.into_iter().filter(is_exported);
-        exported.extend(wanted.map(|record| (record.table, record.measurement.metrics)));
+    if patterns.is_empty() {
+        return Ok(Vec::new());
     }
-    Ok(exported)
+    store
+        .all_measurements()
+        .filter_ok(is_exported)
+        .map_ok(|record| (record.table, record.measurement.metrics))
+        .take(MAX_EXPORTED_TABLES + 1)
+        .collect()
 }

@@ -73,14 +73,8 @@ impl Index {
             return Ok(());
         }
         let mut current = HashSet::new();
-        let mut after = None;
-        loop {
-            let mut page = store.objects_by_name(after.as_ref())?;
-            current.extend(page.iter().map(|(name, _)| digest(name)));
-            match page.pop() {
-                Some((last, _)) => after = Some(last),
-                None => break,
-            }
+        for listed in store.all_objects() {
+            current.insert(digest(&listed?.0));
         }
         self.rows
             .retain(|key, _| current.contains(key) || self.with_edges.contains_key(key));

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use athena_agent_model::{DatabaseName, Metrics, Scope, TableName, Time};
 use athena_agent_store::{CollectionTimes, Cycle, Store};
 use futures::future::join_all;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -244,22 +245,14 @@ impl Runner {
         let store = self.measure_tables(within, &counters).await?;
         let within = within.clone();
         let read = move |store: &athena_agent_store::Transaction<'_>| {
-            let mut stats = Vec::new();
-            let mut page = store.measurements_by_name(None)?;
-            while let Some(last) = page
-                .last()
-                .map(|record| record.table.clone())
-                .filter(|_| stats.len() <= limit)
-            {
-                let wanted = page
-                    .into_iter()
-                    .filter(|record| within.contains(&record.table));
-                stats.extend(wanted.map(|record| (record.table, record.measurement.metrics)));
-                page = store.measurements_by_name(Some(&last))?;
-            }
-            Ok(stats)
+            store
+                .all_measurements()
+                .filter_ok(|record| within.contains(&record.table))
+                .map_ok(|record| (record.table, record.measurement.metrics))
+                .take(limit + 1)
+                .collect()
         };
-        let stats = store.read(read).await?;
+        let stats: Vec<_> = store.read(read).await?;
         if stats.len() > limit {
             return Err(Error::TooManyTables(limit));
         }

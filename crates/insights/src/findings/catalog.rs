@@ -33,20 +33,15 @@ pub(super) struct TableFacts {
 impl Catalog {
     pub fn load(store: &Transaction<'_>) -> Result<Self, Error> {
         let mut tables = BTreeMap::new();
-        let mut page = store.tables_by_name(None)?;
-        while let Some(last) = page.last().map(|last| last.table.name.clone()) {
-            let facts = page.into_iter().map(TableFacts::new);
-            tables.extend(facts.map(|facts| (facts.name.clone(), facts)));
-            page = store.tables_by_name(Some(&last))?;
+        for record in store.all_tables() {
+            let table = TableFacts::new(record?);
+            tables.insert(table.name.clone(), table);
         }
-        let mut page = store.measurements_by_name(None)?;
-        while let Some(last) = page.last().map(|last| last.table.clone()) {
-            for record in page {
-                if let Some(table) = tables.get_mut(&record.table) {
-                    table.measurement = record.measurement;
-                }
+        for record in store.all_measurements() {
+            let record = record?;
+            if let Some(table) = tables.get_mut(&record.table) {
+                table.measurement = record.measurement;
             }
-            page = store.measurements_by_name(Some(&last))?;
         }
         let databases = store.databases()?;
         let missing = store.all_missing_tables()?;
