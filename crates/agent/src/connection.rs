@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use athena_agent_engine::{self as engine, Checkpoints, MemoryCheckpoint, StoreLocation};
+use athena_agent_engine::{self as engine, Checkpoints, MemoryCheckpoint};
 use athena_agent_scraper::{Scraper, Settings};
 use athena_agent_store::{Checkpoint, ConnectionFolder};
 
@@ -118,7 +118,7 @@ impl ConnectionBuilder<'_> {
             self.loaded.engine_settings(&self.id, &self.config),
             Arc::new(source),
             checkpoints,
-            StoreLocation::Folder(folder),
+            folder,
             self.destinations.all,
             self.process.limits.clone(),
         );

@@ -44,15 +44,6 @@ impl Settings {
     }
 }
 
-/// Where a connection's store is.
-#[derive(Debug, Clone)]
-pub enum StoreLocation {
-    /// In this folder, whose lock the caller holds.
-    Folder(ConnectionFolder),
-    /// Nowhere that outlasts the connection.
-    Temporary,
-}
-
 /// One account and region, with its store and its destinations.
 pub struct Connection {
     /// What shapes its cycles.
@@ -65,17 +56,17 @@ pub struct Connection {
     pub destinations: Vec<Arc<dyn Destination>>,
     pub(crate) limits: Limits,
     pub(crate) seen_prepares: SeenPrepares,
-    location: StoreLocation,
+    folder: ConnectionFolder,
     opened: Arc<Mutex<Option<Arc<Store>>>>,
 }
 
 impl Connection {
-    /// Nothing is called, read or written yet.
+    /// Nothing is called, read or written yet. The store is kept in `folder`, whose lock the caller holds.
     pub fn new(
         settings: Settings,
         source: Arc<dyn Source>,
         checkpoints: Checkpoints,
-        location: StoreLocation,
+        folder: ConnectionFolder,
         destinations: Vec<Arc<dyn Destination>>,
         limits: Limits,
     ) -> Self {
@@ -86,7 +77,7 @@ impl Connection {
             destinations,
             limits,
             seen_prepares: SeenPrepares::default(),
-            location,
+            folder,
             opened: Arc::default(),
         }
     }
@@ -127,7 +118,7 @@ impl Connection {
             .update(|checkpoint| self.prepare_checkpoint(checkpoint, &instance, now))
             .await?;
 
-        let location = self.location.clone();
+        let folder = self.folder.clone();
         let limits = self.limits.clone();
         let policy = self.settings.policy.clone();
         // The thread keeps the lock, so that a caller that gives up cannot leave two stores open.
@@ -135,7 +126,7 @@ impl Connection {
             opened
                 .take()
                 .map_or(Ok(()), |lost| lost.retire("is damaged"))?;
-            let store = open_store(&location, &limits, &instance)?;
+            let store = open_store(&folder, &limits, &instance)?;
             match store
                 .blocking_write(|store| apply_policy(store, &policy, &limits.analyzer(), now))
             {
@@ -223,15 +214,12 @@ impl Connection {
 }
 
 fn open_store(
-    location: &StoreLocation,
+    folder: &ConnectionFolder,
     limits: &Limits,
     instance: &str,
 ) -> Result<Arc<Store>, athena_agent_store::Error> {
     loop {
-        let store = match location {
-            StoreLocation::Folder(folder) => Store::open(folder, &limits.open_files)?,
-            StoreLocation::Temporary => Store::temporary(&limits.open_files)?,
-        };
+        let store = Store::open(folder, &limits.open_files)?;
         let claim = |settings: &mut athena_agent_store::Settings| {
             settings
                 .instance

@@ -38,7 +38,7 @@ pub mod source;
 
 pub use athena_agent_store::Cycle;
 pub use checkpoints::{CheckpointStorage, Checkpoints, MemoryCheckpoint};
-pub use connection::{Connection, Settings, StoreLocation};
+pub use connection::{Connection, Settings};
 pub use counters::{Counters, Counts};
 pub use error::{BoxError, Error, SourceError, SourceErrorKind, error_chain};
 pub use history::workgroups_to_read;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use athena_agent_engine::delivery::Destination;
 use athena_agent_engine::{
     Checkpoints, Connection, Counts, Cycle, Limits, MemoryCheckpoint, Mode, Observer, Report,
-    Runner, Settings, StoreLocation,
+    Runner, Settings,
 };
 use athena_agent_model::{Policy, Prices, Query};
 use athena_agent_store::{Checkpoint, ConnectionFolder, Error, Revision, Transaction};
@@ -99,7 +99,7 @@ impl Agent {
             self.settings.clone(),
             Arc::new(source),
             Checkpoints::new(self.checkpoint.clone()),
-            StoreLocation::Folder(self.folder()),
+            self.folder(),
             (destinations.map(|destination| destination as Arc<dyn Destination>)).collect(),
             Limits::default(),
         ))
