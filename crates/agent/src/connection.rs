@@ -50,6 +50,21 @@ impl Connection {
         })
     }
 
+    /// Every enabled connection, with the state that the config names. Hold the state folder's lock to run them.
+    pub async fn all(
+        loaded: &Loaded,
+        process: &Process,
+        destinations: &Destinations,
+    ) -> Result<Vec<Self>, Invalid> {
+        loaded.require_a_connection()?;
+        let mut connections = Vec::new();
+        for (id, config) in loaded.enabled() {
+            let builder = Self::builder(loaded, process, id, config)?.sending_to(destinations);
+            connections.push(builder.with_configured_state().await?);
+        }
+        Ok(connections)
+    }
+
     pub fn id(&self) -> &str {
         &self.engine.settings.id
     }
@@ -61,8 +76,8 @@ impl ConnectionBuilder<'_> {
         self
     }
 
-    /// With the store and the checkpoint that the config names. Hold the state folder's lock to run it.
-    pub async fn with_configured_state(self) -> Result<Connection, Invalid> {
+    /// With the store and the checkpoint that the config names.
+    async fn with_configured_state(self) -> Result<Connection, Invalid> {
         let folder = ConnectionFolder::new(&self.loaded.state_dir()?, &self.id);
         let mut source = self.source(&folder).await;
         source.is_agents = true;

@@ -62,17 +62,7 @@ async fn once(
     destinations: &Destinations,
     process: &Process,
 ) -> Result<Exit> {
-    loaded.require_a_connection()?;
-    let mut connections = Vec::new();
-    for (id, config) in loaded.enabled() {
-        let builder = Connection::builder(loaded, process, id, config)?;
-        connections.push(
-            builder
-                .sending_to(destinations)
-                .with_configured_state()
-                .await?,
-        );
-    }
+    let connections = Connection::all(loaded, process, destinations).await?;
     let state_dir = loaded.state_dir()?;
     let _lock = tokio::task::spawn_blocking(move || StateLock::for_agent(&state_dir)).await??;
     Ok(run_cycles(&connections, flags).await)

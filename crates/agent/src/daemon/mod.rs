@@ -129,17 +129,7 @@ impl Daemon<'_> {
             Purpose::Backend => Destinations::configured(&loaded, self.process).await?,
             Purpose::Local => Destinations::default(),
         };
-        loaded.require_a_connection()?;
-        let mut connections = Vec::new();
-        for (id, config) in loaded.enabled() {
-            let builder = Connection::builder(&loaded, self.process, id, config)?;
-            connections.push(
-                builder
-                    .sending_to(&destinations)
-                    .with_configured_state()
-                    .await?,
-            );
-        }
+        let connections = Connection::all(&loaded, self.process, &destinations).await?;
         Ok(Plan {
             loaded,
             destinations,
