@@ -105,7 +105,10 @@ async fn a_refusal_for_size_is_remembered_across_restarts_for_a_week() {
     for (days, refusals) in [(0, 1), (6, 0), (8, 1)] {
         rig.synq = direct(settings(&rig.backend));
         rig.clock_offset = TimeDelta::days(days);
-        rig.end_listing(|_| {});
+        // The nanoseconds of `state_at` vary in length, and a request that is a byte shorter is tried again.
+        rig.end_listing(|status| {
+            status.listed_at = chrono::DateTime::from_timestamp(1_700_000_000, 0)
+        });
         assert_eq!(rig.counts_of(Topic::Catalog).await, (150, 0));
         let got = rig.take_received();
         assert_eq!(got.oversized.len(), refusals, "day {days}");
