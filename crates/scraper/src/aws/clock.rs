@@ -15,8 +15,16 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn observe(&self, date_header: &str) {
-        if let Ok(date) = DateTime::parse_from_rfc2822(date_header) {
-            *self.last_reply.lock() = Some((Instant::now(), date.to_utc()));
+        let Ok(date) = DateTime::parse_from_rfc2822(date_header).map(|date| date.to_utc()) else {
+            return;
+        };
+        let mut last_reply = self.last_reply.lock();
+        // A date is cut to the second, so taking each one would set the clock back again and again.
+        let agrees = |(seen, last): (Instant, Time)| {
+            (date..date + TOLERANCE).contains(&(last + seen.elapsed()))
+        };
+        if !last_reply.is_some_and(agrees) {
+            *last_reply = Some((Instant::now(), date));
         }
     }
 
@@ -26,5 +34,26 @@ impl Clock {
         at_aws
             .filter(|at_aws| (local - at_aws).abs() > TOLERANCE)
             .unwrap_or(local)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_goes_back_only_when_the_time_at_aws_does() {
+        let clock = Clock::default();
+        let at = |time: &str| format!("2020-01-01T{time}Z").parse::<Time>().unwrap();
+        clock.observe("Wed, 01 Jan 2020 08:00:00 GMT");
+        tokio::time::advance(Duration::from_millis(900)).await;
+        clock.observe("Wed, 01 Jan 2020 08:00:00 GMT");
+        assert_eq!(clock.now(), at("08:00:00.900"));
+        clock.observe("Wed, 01 Jan 2020 08:00:01 GMT");
+        assert_eq!(clock.now(), at("08:00:01"));
+        clock.observe("Wed, 01 Jan 2020 07:00:00 GMT");
+        assert_eq!(clock.now(), at("07:00:00"));
     }
 }
