@@ -279,7 +279,11 @@ async fn state_is_private_and_json_logs_hold_no_secret_at_any_level() {
     let mut rig = Rig::new(Lake::shop()).await;
     rig.config["agent"] = json!({"log_level": "TRACE", "log_json": true});
     rig.env.insert("RUST_LOG".to_owned(), "trace".to_owned());
-    let log = rig.once("catalog,metrics,query-logs").await.exits(0).stderr;
+    // Cycles that run together finish in no set order.
+    let mut log = String::new();
+    for cycle in ["catalog", "metrics", "query-logs"] {
+        log += &rig.once(cycle).await.exits(0).stderr;
+    }
     let lines: Vec<Value> = log
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
