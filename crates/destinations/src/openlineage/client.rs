@@ -25,6 +25,8 @@ const FIRST_RETRY_DELAY: Duration = Duration::from_millis(200);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 /// A mistaken header must not silence the destination for days.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
+/// A consumer that has accepted an event this recently is taken to be up.
+const RECENT: Duration = Duration::from_hours(1);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
 /// Why an event was not accepted. It quotes no reply, since a reply can echo the request.
@@ -41,11 +43,6 @@ pub(super) enum SendError {
 }
 
 impl SendError {
-    /// Whether the fault lies with this event, so that others may still be accepted.
-    pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Status { status, .. } if matches!(status.as_u16(), 400 | 413 | 422))
-    }
-
     fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } => true,
@@ -76,6 +73,7 @@ pub(super) struct Client {
     slots: Semaphore,
     /// The end of the last `Retry-After`. It holds back every request, of this delivery and of later ones.
     paused_until: Mutex<Instant>,
+    last_accepted: Mutex<Option<Instant>>,
 }
 
 impl Client {
@@ -93,6 +91,7 @@ impl Client {
             retry_time: settings.retry_time,
             slots: Semaphore::new(MAX_REQUESTS),
             paused_until: Mutex::new(Instant::now()),
+            last_accepted: Mutex::new(None),
         })
     }
 
@@ -119,6 +118,19 @@ impl Client {
             tracing::debug!("{error}; trying again");
             sleep_until(retry_at).await;
         }
+    }
+
+    /// Whether the fault lies with one event, so that others may still be accepted. Some consumers
+    /// answer 500 to an event that they cannot take, which only their taking others tells from an outage.
+    pub fn is_refusal(&self, error: &SendError) -> bool {
+        let SendError::Status { status, .. } = error else {
+            return false;
+        };
+        let takes_others = self
+            .last_accepted
+            .lock()
+            .is_some_and(|at| at.elapsed() < RECENT);
+        matches!(status.as_u16(), 400 | 413 | 422) || status.as_u16() == 500 && takes_others
     }
 
     /// Asks for the endpoint with `GET`, which no consumer takes for an event. Consumers answer that in
@@ -154,7 +166,10 @@ impl Client {
             .header(CONTENT_TYPE, "application/json")
             .body(event.to_owned());
         match self.send(request).await? {
-            status if status.is_success() => Ok(()),
+            status if status.is_success() => {
+                *self.last_accepted.lock() = Some(Instant::now());
+                Ok(())
+            }
             status => Err(self.status_error(status)),
         }
     }

@@ -176,7 +176,7 @@ impl OpenLineage {
         for (record, event) in events {
             let refusal = match &self.output {
                 Output::Http(client) => match client.post(&event).await {
-                    Err(error) if !error.is_refusal() => return Err(Error::external(error)),
+                    Err(error) if !client.is_refusal(&error) => return Err(Error::external(error)),
                     outcome => outcome.err(),
                 },
                 Output::DryRun(lines) => {

@@ -75,12 +75,12 @@ async fn a_long_retry_after_also_holds_back_the_next_delivery() {
 
 #[tokio::test]
 async fn a_refused_event_blocks_no_other_and_is_tried_again_later() {
-    for status in [400, 413, 422] {
+    for status in [400, 413, 422, 500] {
         let consumer = Consumer::start().await.unwrap();
         consumer.on_call(move |call| {
             (query_id(&call.event) == Some("b")).then_some(ConsumerFault::Status(status))
         });
-        let graph = destination(&settings(&consumer));
+        let graph = destination(&without_retries(settings(&consumer)));
         let mut rig = three_writes();
         assert_eq!(rig.deliver(&graph).await.unwrap().refused, 1);
         assert_eq!(ids(&consumer), "ac");
