@@ -148,6 +148,7 @@ Resources:
                   - glue:GetDatabase
                   - glue:GetTables
                   - glue:GetTable
+                  - glue:GetTableVersions
                   - glue:GetPartitions
                   - !If [RunsSql, glue:GetPartition, !Ref AWS::NoValue]
                   - !If [RunsSql, glue:BatchGetPartition, !Ref AWS::NoValue]

@@ -108,6 +108,9 @@ pub struct Show {
     /// How to print it; mermaid and dot are for lineage
     #[arg(long, global = true, default_value = "table", ignore_case = true)]
     pub format: ShowFormat,
+    /// With no agent running, read the tables again even if the store is fresh
+    #[arg(long, global = true)]
+    pub refresh: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -348,6 +351,9 @@ pub struct Report {
     /// How far back to look, fetching history if need be [default: what is stored of the last 30 days]
     #[arg(long, value_name = "DURATION")]
     pub since: Option<Span>,
+    /// With no agent running, read the tables again even if the store is fresh
+    #[arg(long)]
+    pub refresh: bool,
     #[command(flatten)]
     pub target: Target,
 }

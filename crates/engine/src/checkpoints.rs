@@ -1,12 +1,14 @@
 //! Changes a connection's checkpoint without losing another agent's change.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use athena_agent_store::checkpoint::Topic;
 use athena_agent_store::{Checkpoint, ConnectionFolder};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::Error;
 
@@ -76,11 +78,15 @@ impl CheckpointStorage for MemoryCheckpoint {
     }
 }
 
+type PositionLock = Arc<Mutex<()>>;
+
 /// One connection's checkpoint.
 pub struct Checkpoints {
     storage: Arc<dyn CheckpointStorage>,
     /// As it was last read or written. Locked for the whole of a change.
     latest: Arc<Mutex<Option<Checkpoint>>>,
+    /// By destination and topic.
+    position_locks: parking_lot::Mutex<HashMap<(String, Topic), PositionLock>>,
     is_closed: AtomicBool,
 }
 
@@ -90,6 +96,7 @@ impl Checkpoints {
         Self {
             storage: Arc::new(storage),
             latest: Arc::default(),
+            position_locks: parking_lot::Mutex::default(),
             is_closed: AtomicBool::new(false),
         }
     }
@@ -97,6 +104,21 @@ impl Checkpoints {
     /// Its path or URL.
     pub fn place(&self) -> String {
         self.storage.place()
+    }
+
+    /// Waits until no other delivery of this process reads from this position.
+    pub(crate) async fn lock_position(
+        &self,
+        destination: String,
+        topic: Topic,
+    ) -> OwnedMutexGuard<()> {
+        let lock = self
+            .position_locks
+            .lock()
+            .entry((destination, topic))
+            .or_default()
+            .clone();
+        lock.lock_owned().await
     }
 
     /// Looks at the checkpoint as this process last saw it.

@@ -35,6 +35,7 @@ mod retention;
 mod runner;
 mod schemas;
 pub mod source;
+mod versions;
 
 pub use athena_agent_store::Cycle;
 pub use checkpoints::{CheckpointStorage, Checkpoints, MemoryCheckpoint};

@@ -39,6 +39,13 @@ pub trait Source: Send + Sync {
     /// Asks for one table by name. It is `NotFound` if it has been dropped.
     async fn find_table(&self, name: &TableName) -> Result<TablePage, SourceError>;
 
+    /// Counts a page of the versions that Glue keeps of one of the account's tables.
+    async fn table_versions(
+        &self,
+        name: &TableName,
+        token: Option<String>,
+    ) -> Result<VersionPage, SourceError>;
+
     /// Measures those of the tables that have data, and gives each result as soon as it is known.
     /// After an error, a table's last numbers still stand.
     fn measure(
@@ -121,6 +128,10 @@ pub struct Described {
     pub table: Table,
     /// The query behind a view.
     pub view: Option<ViewSql>,
+    /// When Glue's entry was made.
+    pub created_at: Option<Time>,
+    /// Whether its location is registered with Lake Formation.
+    pub is_in_lake_formation: bool,
     /// When Glue's entry last changed.
     pub updated_at: Option<Time>,
     /// The time from which it has certainly had these columns.
@@ -151,6 +162,15 @@ pub struct Measured {
     pub memo: Option<Vec<u8>>,
     /// A lasting fault that cost some of the numbers.
     pub problem: Option<SourceError>,
+}
+
+/// Some of a table's versions.
+#[derive(Debug, Clone, Default)]
+pub struct VersionPage {
+    /// How many.
+    pub versions: u64,
+    /// Where the next page starts, if there is one.
+    pub next: Option<String>,
 }
 
 /// Some query ids, newest first.

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use athena_agent_model::{ColumnFlow, LineageSource, TableName};
+use athena_agent_model::{ColumnFlow, LineageSource, TableName, Time};
 use athena_agent_store::{Error, LineageRecord, Transaction};
 
 const SOURCES: [LineageSource; 2] = [LineageSource::Views, LineageSource::History];
 
 /// The edges that have not expired, from views and from history together.
+///
+/// Where a constructor is given `since`, an edge from history counts only if a write has shown it since then.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct LineageGraph {
     /// Column flows by downstream table, then by upstream table.
@@ -33,24 +35,28 @@ enum Direction {
 
 impl LineageGraph {
     /// Every edge.
-    pub fn whole(store: &Transaction<'_>) -> Result<Self, Error> {
+    pub fn whole(store: &Transaction<'_>, since: Option<Time>) -> Result<Self, Error> {
         let mut graph = Self::default();
         for source in SOURCES {
             for record in store.all_lineage(source) {
-                graph.add_record(record?);
+                graph.add_record(written_since(store, record?, since)?);
             }
         }
         Ok(graph)
     }
 
     /// What feeds `table` and what it feeds, at any distance.
-    pub fn around(store: &Transaction<'_>, table: &TableName) -> Result<Self, Error> {
+    pub fn around(
+        store: &Transaction<'_>,
+        table: &TableName,
+        since: Option<Time>,
+    ) -> Result<Self, Error> {
         let mut graph = Self::default();
         for direction in [Direction::Upstream, Direction::Downstream] {
             let mut reached = BTreeSet::from([table.clone()]);
             let mut pending = vec![table.clone()];
             while let Some(table) = pending.pop() {
-                for edge in Self::next_to(store, &table, direction)?.edges() {
+                for edge in Self::next_to(store, &table, direction, since)?.edges() {
                     graph.add(edge, edge.columns.iter().cloned());
                     let next = direction.far_table(edge);
                     pending.extend(reached.insert(next.clone()).then(|| next.clone()));
@@ -65,6 +71,7 @@ impl LineageGraph {
         store: &Transaction<'_>,
         table: &TableName,
         column: &str,
+        since: Option<Time>,
     ) -> Result<Self, Error> {
         let mut graph = Self::default();
         let start = BTreeMap::from([(table.clone(), BTreeSet::from([column.to_lowercase()]))]);
@@ -72,7 +79,7 @@ impl LineageGraph {
             let mut reached = start.clone();
             let mut pending = start.clone();
             while let Some((table, columns)) = pending.pop_first() {
-                for edge in Self::next_to(store, &table, direction)?.edges() {
+                for edge in Self::next_to(store, &table, direction, since)?.edges() {
                     let next = direction.far_table(edge);
                     for flow in edge.columns {
                         let (near, far) = direction.near_and_far_column(flow);
@@ -127,21 +134,21 @@ impl LineageGraph {
         store: &Transaction<'_>,
         table: &TableName,
         direction: Direction,
+        since: Option<Time>,
     ) -> Result<Self, Error> {
         let mut graph = Self::default();
         match direction {
             Direction::Upstream => {
                 for source in SOURCES {
-                    let record = store.lineage_of(source, table)?;
-                    record
-                        .into_iter()
-                        .for_each(|record| graph.add_record(record));
+                    if let Some(record) = store.lineage_of(source, table)? {
+                        graph.add_record(written_since(store, record, since)?);
+                    }
                 }
             }
             Direction::Downstream => {
                 for mut record in store.lineage_from(table)? {
                     record.lineage.upstreams.retain(|edge| edge.table == *table);
-                    graph.add_record(record);
+                    graph.add_record(written_since(store, record, since)?);
                 }
             }
         }
@@ -168,6 +175,34 @@ impl LineageGraph {
             .or_default()
             .extend(flows);
     }
+}
+
+/// Keeps those edges of a record from history that a write has shown from `since` on.
+fn written_since(
+    store: &Transaction<'_>,
+    mut record: LineageRecord,
+    since: Option<Time>,
+) -> Result<LineageRecord, Error> {
+    let Some(since) = since.filter(|_| record.source == LineageSource::History) else {
+        return Ok(record);
+    };
+    let mut shown = BTreeMap::<_, BTreeSet<_>>::new();
+    for (origins, _) in store.origins_of(&record.lineage.downstream, since)? {
+        for upstream in origins.upstreams {
+            shown
+                .entry(upstream.table)
+                .or_default()
+                .extend(upstream.columns);
+        }
+    }
+    record.lineage.upstreams.retain_mut(|upstream| {
+        let flows = shown.get(&upstream.table);
+        upstream
+            .columns
+            .retain(|flow| flows.is_some_and(|flows| flows.contains(flow)));
+        flows.is_some()
+    });
+    Ok(record)
 }
 
 impl Direction {

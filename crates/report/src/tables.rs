@@ -113,7 +113,7 @@ impl TableList {
 
     /// The neighbours of each table. Those that the list lacks are added to it.
     pub fn read_links(&mut self, store: &Transaction<'_>) -> Result<Vec<Links>, Error> {
-        let graph = LineageGraph::whole(store)?;
+        let graph = LineageGraph::whole(store, None)?;
         let edges = graph
             .edges()
             .filter(|edge| edge.upstream != edge.downstream);

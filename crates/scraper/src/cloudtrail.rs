@@ -54,13 +54,17 @@ impl Scraper {
     /// A page of the records of the queries that were started in `period`, its end included.
     ///
     /// `token` is an earlier [`QueryStarts::next`] for the same period. All the scrapers of one
-    /// account and region together make one call a second, which is half of CloudTrail's quota.
+    /// account and region together keep to [`Settings::lookups_per_second`](crate::Settings::lookups_per_second).
     pub async fn query_starts(
         &self,
         period: Range<Time>,
         token: Option<String>,
     ) -> Result<QueryStarts, Error> {
-        let rate = &self.shared().quotas.of_lookups(self.instance().await?);
+        let per_second = self.settings().lookups_per_second;
+        let rate = &self
+            .shared()
+            .quotas
+            .of_lookups(self.instance().await?, per_second);
         let event_name = LookupAttribute::builder()
             .attribute_key(LookupAttributeKey::EventName)
             .attribute_value(Operation::StartQueryExecution.name())

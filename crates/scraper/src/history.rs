@@ -25,7 +25,12 @@ const MAX_TRIES: u32 = 3;
 #[derive(Default)]
 pub struct Quotas {
     athena: Mutex<HashMap<String, Arc<Rates>>>,
-    cloudtrail: Mutex<HashMap<String, Arc<DefaultDirectRateLimiter>>>,
+    cloudtrail: Mutex<HashMap<String, LookupRate>>,
+}
+
+struct LookupRate {
+    per_second: f64,
+    limiter: Arc<DefaultDirectRateLimiter>,
 }
 
 struct Rates {
@@ -53,21 +58,35 @@ impl Quotas {
         rates.clone()
     }
 
-    /// CloudTrail allows two lookups a second, which all of an account's tools share. This is one, with no burst.
-    pub(crate) fn of_lookups(&self, instance: String) -> Arc<DefaultDirectRateLimiter> {
-        let fresh = || Arc::new(RateLimiter::direct(Quota::per_second(NonZeroU32::MIN)));
+    /// CloudTrail allows two lookups a second, which all of an account's tools share, so there is no burst.
+    pub(crate) fn of_lookups(
+        &self,
+        instance: String,
+        per_second: f64,
+    ) -> Arc<DefaultDirectRateLimiter> {
+        let fresh = || LookupRate {
+            per_second,
+            limiter: Arc::new(RateLimiter::direct(steady_quota(per_second))),
+        };
         let mut all = self.cloudtrail.lock();
-        all.entry(instance).or_insert_with(fresh).clone()
+        let rate = all.entry(instance).or_insert_with(fresh);
+        if rate.per_second != per_second {
+            *rate = fresh();
+        }
+        rate.limiter.clone()
     }
 }
 
-fn limiter(per_second: f64) -> DefaultDirectRateLimiter {
+fn steady_quota(per_second: f64) -> Quota {
     let period = Duration::try_from_secs_f64(1.0 / per_second).ok();
-    let quota = period
+    period
         .and_then(Quota::with_period)
-        .unwrap_or(Quota::per_second(NonZeroU32::MIN));
+        .unwrap_or(Quota::per_second(NonZeroU32::MIN))
+}
+
+fn limiter(per_second: f64) -> DefaultDirectRateLimiter {
     let burst = NonZeroU32::new((per_second * BURST_SECONDS) as u32).unwrap_or(NonZeroU32::MIN);
-    RateLimiter::direct(quota.allow_burst(burst))
+    RateLimiter::direct(steady_quota(per_second).allow_burst(burst))
 }
 
 /// Reads past queries.

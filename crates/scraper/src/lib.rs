@@ -30,7 +30,8 @@ mod workgroups;
 pub use athena_agent_model::{Execution, Failure, Prices, Timings};
 pub use aws::{Meter, Operation};
 pub use catalog::{
-    Catalog, Database, Description, Discovery, Entry, TableMetadata, TablePage, ViewBody,
+    Catalog, Database, Description, Discovery, Entry, TableMetadata, TablePage, VersionPage,
+    ViewBody,
 };
 pub use cloudtrail::{QueryStart, QueryStarts};
 pub use document::{Document, Version};

@@ -49,6 +49,8 @@ pub struct Settings {
     pub iceberg_metrics_scan: bool,
     /// The most `ListQueryExecutions` calls a second.
     pub history_pages_per_second: f64,
+    /// The most `LookupEvents` calls a second.
+    pub lookups_per_second: f64,
     /// The most Athena queries at once.
     pub parallelism: usize,
     /// How Athena queries run.
@@ -136,6 +138,7 @@ impl Settings {
             show_create_view: false,
             iceberg_metrics_scan: false,
             history_pages_per_second: 2.5,
+            lookups_per_second: 1.0,
             parallelism: 2,
             query: QuerySettings::default(),
             prices: Prices::default(),

@@ -38,6 +38,7 @@ mod sqlite;
 mod store;
 mod tables;
 mod transaction;
+mod versions;
 mod workgroups;
 mod writes;
 
@@ -49,7 +50,9 @@ pub use folder::{ConnectionFolder, StateLock};
 pub use known_tables::{KnownTable, Lookup, TableShape};
 pub use lineage::LineageRecord;
 pub use measurements::{Measurement, MeasurementRecord, UnmeasuredTable};
-pub use notes::{CatalogStatus, CollectionTimes, HistoryStatus, Note, Settings, UnknownPart};
+pub use notes::{
+    CatalogStatus, CollectionTimes, CompleteCollections, HistoryStatus, Note, Settings, UnknownPart,
+};
 pub use queries::{QueryCost, QueryFilter, StatementId};
 pub use query_totals::{QueryTotal, QueryTotals};
 pub use questions::MetricsPeriod;
@@ -62,5 +65,6 @@ pub use tables::{
     CatalogSizes, EncodedTable, ListedTable, ListingNotes, TableId, TableRecord, ViewSource,
 };
 pub use transaction::{Page, Transaction};
+pub use versions::{UnfinishedCount, VersionCount, VersionCounts, VersionQuota};
 pub use workgroups::{HistoryCursor, HistoryProgress, HistoryWindow};
 pub use writes::{Write, WriteEffect, WriteId, WriteTrace};

@@ -42,6 +42,14 @@ impl Note for CollectionTimes {
     const KEY: &'static str = "collection times";
 }
 
+/// When each cycle's last collection began, if it read all that the present policy wants.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CompleteCollections(pub BTreeMap<Cycle, Time>);
+
+impl Note for CompleteCollections {
+    const KEY: &'static str = "complete collections";
+}
+
 /// The outcome of the last listing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

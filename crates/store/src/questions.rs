@@ -34,6 +34,12 @@ impl Transaction<'_> {
         self.rows(sql, [], |row| Ok(row.get::<_, Key<_>>(0)?.0))
     }
 
+    /// The tables that belong to another account or region, or to a federated source.
+    pub fn foreign_tables(&self) -> Result<BTreeSet<TableName>, Error> {
+        let sql = "SELECT name FROM tables WHERE is_foreign";
+        self.rows(sql, [], |row| Ok(row.get::<_, Key<_>>(0)?.0))
+    }
+
     /// Gives `visit` each statement that a query has had since the day of `since`, until it fails.
     ///
     /// This is several times as quick as asking for each by its id.

@@ -33,6 +33,8 @@ CREATE TABLE tables (
     missing_since INTEGER,
     -- How often Glue's entry has been replaced.
     version INTEGER,
+    -- Whether it belongs to another account or region, or to a federated source.
+    is_foreign INTEGER NOT NULL DEFAULT 0,
     -- Whether the definition is second best, because the table's own metadata could not be read.
     is_degraded INTEGER NOT NULL DEFAULT 0,
     columns_bytes INTEGER NOT NULL,

@@ -70,6 +70,8 @@ pub struct ListedTable {
 pub struct ListingNotes {
     /// How often Glue's entry has been replaced.
     pub version: Option<u32>,
+    /// Whether it belongs to another account or region, or to a federated source.
+    pub is_foreign: bool,
     /// Whether the definition is second best, because the table's own metadata could not be read.
     pub is_degraded: bool,
     /// The scraper's own notes.
@@ -224,13 +226,14 @@ impl Transaction<'_> {
 
     /// What a listing needs to know of a table.
     pub fn listed_table(&self, name: &TableName) -> Result<Option<ListedTable>, Error> {
-        let sql = "SELECT id, digest, version, facts, missing_since IS NOT NULL, is_degraded FROM tables WHERE name = ?1";
+        let sql = "SELECT id, digest, version, facts, missing_since IS NOT NULL, is_degraded, is_foreign FROM tables WHERE name = ?1";
         self.row(sql, [Key(name)], |row| {
             Ok(ListedTable {
                 id: row.get(0)?,
                 digest: row.get(1)?,
                 notes: ListingNotes {
                     version: row.get(2)?,
+                    is_foreign: row.get(6)?,
                     is_degraded: row.get(5)?,
                     facts: row.get::<_, Option<Bytes>>(3)?.map(|facts| facts.0),
                 },
@@ -272,10 +275,19 @@ impl Transaction<'_> {
 
     /// Notes that a listing met the table. Its revision stays.
     pub fn set_listed(&mut self, id: TableId, notes: &ListingNotes) -> Result<(), Error> {
-        let sql = "UPDATE tables SET (version, is_degraded, facts, missing_since) = (?2, ?3, ?4, NULL) WHERE id = ?1";
+        let sql = "UPDATE tables SET (version, is_degraded, facts, is_foreign, missing_since) = (?2, ?3, ?4, ?5, NULL) WHERE id = ?1";
         let facts = notes.facts.as_deref().map(compress);
-        self.execute(sql, (id, notes.version, notes.is_degraded, facts))
-            .map(drop)
+        self.execute(
+            sql,
+            (
+                id,
+                notes.version,
+                notes.is_degraded,
+                facts,
+                notes.is_foreign,
+            ),
+        )
+        .map(drop)
     }
 
     /// A database's tables other than `seen`, which must be sorted.

@@ -36,6 +36,7 @@ pub async fn report(flags: cli::Report, sources: &Sources, process: &Process) ->
         id: &id,
         config: &config,
         is_configured: flags.target.is_as_configured(sources, &id),
+        refresh: flags.refresh,
         counters: &counters,
     };
     let deadline = config.schedule.deadline;
@@ -52,9 +53,10 @@ pub async fn report(flags: cli::Report, sources: &Sources, process: &Process) ->
     output.write(&report).context(cannot_write)?;
     writeln!(
         io::stdout(),
-        "Wrote {}: {}.",
+        "Wrote {}: {}.{}",
         printable(&path),
-        report.summary()
+        report.summary(),
+        opened.refresh_hint()
     )?;
     Ok(counters.counts().into())
 }

@@ -218,6 +218,9 @@ pub struct QueryLogs {
     /// Listings of 50 queries a second. The default is half of an account's standard quota.
     #[schemars(range(min = 0.1, max = 10_000))]
     pub pages_per_second: f64,
+    /// Calls to CloudTrail a second, for `identity`. The default is half of an account's quota.
+    #[schemars(range(min = 0.1, max = 10_000))]
+    pub lookups_per_second: f64,
 }
 
 impl Default for QueryLogs {
@@ -229,6 +232,7 @@ impl Default for QueryLogs {
             identity: Identity::Off,
             lineage_expiry: Span(Duration::from_hours(35 * 24)),
             pages_per_second: scraper_defaults().history_pages_per_second,
+            lookups_per_second: scraper_defaults().lookups_per_second,
         }
     }
 }

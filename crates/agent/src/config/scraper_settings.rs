@@ -75,6 +75,7 @@ impl Loaded {
             show_create_view: athena.use_show_create_view,
             iceberg_metrics_scan: athena.use_iceberg_metrics_scan,
             history_pages_per_second: query_logs.pages_per_second,
+            lookups_per_second: query_logs.lookups_per_second,
             parallelism: connection.parallelism,
             query: query_settings(connection).map_err(in_connection)?,
             prices: self.prices(),

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use athena_agent_engine::source::{
-    Discovery, Executions, IdPage, Measured, QueryStart, QueryStarts, TablePage,
+    Discovery, Executions, IdPage, Measured, QueryStart, QueryStarts, TablePage, VersionPage,
 };
 use athena_agent_engine::{Source, SourceError, SourceErrorKind};
 use athena_agent_model::{DatabaseName, PreparedStatement, TableName, Time};
@@ -107,6 +107,19 @@ impl Source for AwsSource {
         let database = self.catalogs.database(name.parent()).await?;
         let found = self.scraper.find_table(&database, name.table()).await;
         Ok(tables::page(&self.scraper, found.map_err(source_error)?))
+    }
+
+    async fn table_versions(
+        &self,
+        name: &TableName,
+        token: Option<String>,
+    ) -> Result<VersionPage, SourceError> {
+        let page = self.scraper.table_versions(name, token).await;
+        let page = page.map_err(source_error)?;
+        Ok(VersionPage {
+            versions: page.versions,
+            next: page.next,
+        })
     }
 
     fn measure(

@@ -40,6 +40,7 @@ impl Entry for ListedEntry {
         Described {
             notes: ListingNotes {
                 version: found.version,
+                is_foreign: found.is_foreign,
                 is_degraded: found.is_degraded,
                 facts: facts.and_then(notes::encode),
             },
@@ -49,6 +50,8 @@ impl Entry for ListedEntry {
                 default_database: view.default_database,
                 engine: view.engine,
             }),
+            created_at: found.created_at,
+            is_in_lake_formation: found.is_in_lake_formation,
             updated_at: found.updated_at,
             columns_since: found.columns_since,
             problems: found.problems.into_iter().map(source_error).collect(),

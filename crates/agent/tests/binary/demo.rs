@@ -50,6 +50,7 @@ async fn the_demo_tells_its_story_and_ignores_the_users_own_aws() {
     let report = second_words("── athena-agent report --output")[0];
     let page = std::fs::read_to_string(report).unwrap();
     assert!(page.contains("redash:42") && page.contains("Broken view"));
+    assert!(page.contains("shop-etl"), "the report names no role");
 }
 
 /// The words of some output, without the figures and times that depend on when it ran, or

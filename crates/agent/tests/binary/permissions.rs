@@ -113,7 +113,7 @@ async fn without_sql_the_policy_is_exactly_what_the_cycles_use() {
     let version = lake.register_schema("events", "JSON", &schema.to_string());
     let mut table = hive_table("events", "s3://example-shop-lake/events", &[]);
     table["StorageDescriptor"]["SchemaReference"] = json!({"SchemaVersionId": version});
-    lake.put_table("shop_registered", table);
+    lake.put_versioned_table("shop_registered", table, 90_000..=90_000);
     let mut rig = Rig::new(lake).await;
     rig.connection()["query_logs"]["identity"] = json!("role");
     rig.config["tasks"]["allow_sql"] = json!(false);

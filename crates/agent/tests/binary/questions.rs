@@ -66,13 +66,22 @@ async fn a_dropped_column_is_a_change_that_breaks_a_view() {
         fields(&rig, "lineage db.orders.discount", &["downstream"]).await,
         json!([["db.best"], ["db.deals"]])
     );
+    show(&rig, "changes db.misspelt")
+        .await
+        .exits(0)
+        .says("No table");
     put_table(&mut rig.aws.lake(), "orders", &["id"], TIB);
     put_table(&mut rig.aws.lake(), "new", &["id"], 1);
 
     let affects =
         json!([{"table": "db.best", "columns": ["a"]}, {"table": "db.deals", "columns": ["a"]}]);
     assert_eq!(
-        fields(&rig, "changes db.ord*", &["kind", "detail", "affects"]).await,
+        fields(
+            &rig,
+            "changes db.ord* --refresh",
+            &["kind", "detail", "affects"]
+        )
+        .await,
         json!([["column_dropped", "discount: bigint", affects]])
     );
     assert_eq!(
@@ -223,6 +232,7 @@ async fn every_table_fits_the_terminal() {
     let mut rig = Rig::new(Lake::shop()).await;
     rig.once("catalog").await;
     rig.aws.lake().change_shop();
+    rig.once("catalog").await;
     for width in [80, 120] {
         rig.env.insert("COLUMNS".to_owned(), width.to_string());
         for question in [
@@ -241,4 +251,130 @@ async fn every_table_fits_the_terminal() {
             );
         }
     }
+}
+
+#[tokio::test]
+async fn versions_are_counted_and_not_taken_from_the_latest_id() {
+    let mut lake = Lake::empty();
+    let table = |name| hive_table(name, "s3://lake/none/", &[("id", "bigint")]);
+    lake.put_versioned_table("db", table("archived"), 10_000..=90_000);
+    lake.put_versioned_table("db", table("pruned"), 89_990..=90_000);
+    put_table(&mut lake, "plain", &["id"], 1);
+
+    let rig = Rig::new(lake.clone()).await;
+    let found = fields(&rig, "findings", &["table", "evidence"]).await;
+    assert_eq!(found.as_array().unwrap().len(), 1, "{found}");
+    assert_eq!(found[0][0], "db.archived");
+    assert!(
+        found[0][1].to_string().contains("80,001 versions"),
+        "{found}"
+    );
+
+    let rig = Rig::new(lake).await;
+    rig.aws
+        .on_call(|call| (call.operation == "GetTableVersions").then_some(AwsFault::Denied));
+    let shown = show(&rig, "findings --format json").await.exits(0);
+    assert_eq!(
+        shown
+            .says("`table_versions`")
+            .says("glue:GetTableVersions")
+            .stdout,
+        ""
+    );
+}
+
+#[tokio::test]
+async fn tables_are_read_again_only_when_their_cycle_is_due_or_the_store_lacks_some() {
+    let mut rig = Rig::new(orders()).await;
+    let listings = async |rig: &Rig, command: &str, code| {
+        rig.aws.reset_calls();
+        let arguments: Vec<_> = command.split(' ').collect();
+        rig.execute(&arguments).await.exits(code);
+        rig.aws.count("GetTables")
+    };
+    let report = "report --output report.html";
+    assert_eq!(listings(&rig, report, 0).await, 1);
+    for command in ["show lineage", "show changes", "show findings", report] {
+        assert_eq!(listings(&rig, command, 0).await, 0, "{command}");
+        assert_eq!(rig.aws.count("ListObjectsV2"), 0, "{command}");
+        let refresh = format!("{command} --refresh");
+        assert_eq!(listings(&rig, &refresh, 0).await, 1, "{command}");
+    }
+
+    rig.connection()["athena"]["scope"] = json!({"exclude": [{"table": "ids"}]});
+    assert_eq!(listings(&rig, "show lineage", 0).await, 1);
+    rig.aws
+        .on_call(|call| (call.operation == "GetTables").then_some(AwsFault::Denied));
+    listings(&rig, "show lineage --refresh", 3).await;
+    rig.aws.on_call(|_| None);
+    assert_eq!(listings(&rig, "show lineage", 0).await, 1);
+
+    rig.connection()["schedule"] = json!({"catalog": "1s"});
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(listings(&rig, "show lineage", 0).await, 1);
+}
+
+#[tokio::test]
+async fn since_narrows_lineage_to_views_and_recent_writes() {
+    let mut lake = orders();
+    run(
+        &mut lake,
+        "INSERT INTO lookup SELECT discount FROM orders",
+        5 * DAY,
+        1,
+    );
+    run(
+        &mut lake,
+        "INSERT INTO lookup SELECT a FROM best",
+        5 * DAY,
+        1,
+    );
+    run(
+        &mut lake,
+        "INSERT INTO lookup SELECT id FROM orders",
+        DAY,
+        1,
+    );
+    let rig = Rig::new(lake).await;
+    let edges = async |flags: &str| {
+        let names = ["upstream", "upstream_column", "downstream"];
+        let all = fields(&rig, &format!("lineage {flags}"), &names).await;
+        all.as_array().unwrap().clone()
+    };
+    assert_eq!(edges("db.lookup --since 7d").await.len(), 5);
+    let recent = [json!(["db.orders", "id", "db.lookup"])];
+    assert_eq!(edges("db.lookup --since 2d").await, recent);
+    assert_eq!(edges("db.lookup.id --since 2d").await, recent);
+    assert_eq!(edges("--since 2d").await.len(), 4);
+    assert_eq!(edges("db.lookup").await.len(), 5);
+}
+
+#[tokio::test]
+async fn a_table_that_is_shared_or_granted_is_not_new_and_anothers_is_never_unread() {
+    let mut lake = Lake::empty();
+    put_table(&mut lake, "own", &["id"], 1);
+    let share = |lake: &mut Lake, name: &str| {
+        let table = hive_table(name, "s3://lake/theirs/", &[("id", "bigint")]);
+        lake.glue_catalog("210987654321").put_table("theirs", table);
+    };
+    share(&mut lake, "shared");
+    let target = json!({"CatalogId": "210987654321", "DatabaseName": "theirs"});
+    lake.put_database(json!({"Name": "linked", "TargetDatabase": target}));
+    let rig = Rig::new(lake).await;
+    assert_eq!(
+        fields(&rig, "findings --since 31d", &["kind", "table"]).await,
+        json!([["not_read", "db.own"]])
+    );
+
+    share(&mut rig.aws.lake(), "shared_later");
+    for (name, age) in [("granted", DAY), ("new", Duration::ZERO)] {
+        let mut table = hive_table(name, "s3://lake/governed/", &[("id", "bigint")]);
+        table["IsRegisteredWithLakeFormation"] = json!(true);
+        table["CreateTime"] = json!((Utc::now() - age).timestamp());
+        rig.aws.lake().put_table("db", table);
+    }
+    assert_eq!(
+        fields(&rig, "changes --refresh", &["kind", "table"]).await,
+        json!([["table_created", "db.new"]])
+    );
 }

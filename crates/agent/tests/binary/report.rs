@@ -43,7 +43,7 @@ async fn hostile_report() -> (Rig, String) {
     let rig = Rig::new(lake).await;
     write_report(&rig, &[]).await;
     rig.aws.lake().put_table("db", table(&[("id", "int")]));
-    let page = write_report(&rig, &[]).await;
+    let page = write_report(&rig, &["--refresh"]).await;
     (rig, page)
 }
 
@@ -52,7 +52,7 @@ async fn shop_report() -> (Rig, String) {
     rig.connection()["query_logs"]["lookback"] = json!("31d");
     write_report(&rig, &[]).await;
     rig.aws.lake().drop_payments_country();
-    let page = write_report(&rig, &[]).await;
+    let page = write_report(&rig, &["--refresh"]).await;
     (rig, page)
 }
 

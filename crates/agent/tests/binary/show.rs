@@ -179,7 +179,7 @@ async fn lineage_shows_as_a_tree_or_a_diagram() {
             &[("sku", "string")],
         ),
     );
-    show(&rig, "lineage --format dot")
+    show(&rig, "lineage --format dot --refresh")
         .await
         .exits(0)
         .says(r#""shop.prices" -> "shop.a\"]b";"#);

@@ -50,7 +50,7 @@ pub(super) async fn unknown_databases(
     let mut are_drops_confirmed = None;
     for ((name, outcome), sample) in outcomes.iter().zip(samples) {
         // Views are stored last, so a first listing that was cut short has stored only a part.
-        let was_stored = listing.follows_a_whole_listing
+        let was_stored = listing.previous_listing.is_some()
             && listing
                 .databases
                 .get(name)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use athena_agent_model::{DatabaseName, Scope, TableName};
+use athena_agent_model::{DatabaseName, Scope, TableName, Time};
 use athena_agent_store::{DatabaseState, ListedTable, Spool, TableId};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -22,8 +22,8 @@ pub(super) struct Listing {
     pub databases: BTreeMap<DatabaseName, DatabaseState>,
     /// Whether the tables that it finds are only new to the store, and not to the catalog.
     pub is_first: bool,
-    /// Whether a listing into this store has ever reached its end.
-    pub follows_a_whole_listing: bool,
+    /// When the last listing into this store that reached its end began.
+    pub previous_listing: Option<Time>,
     /// The databases whose tables were out of sight when the store was lost, so that none counts as new.
     pub out_of_sight: BTreeSet<DatabaseName>,
     /// Views and dbt's copies, which are stored last.

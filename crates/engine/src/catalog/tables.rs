@@ -5,6 +5,7 @@ use athena_agent_store::{
     CatalogStatus, EncodedTable, Error, LineageRecord, ListedTable, ListingNotes, TableId,
     TableShape, Transaction, ViewSource,
 };
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{ChangeRecorder, Difference, differences};
@@ -13,12 +14,17 @@ use crate::SourceError;
 use crate::schemas::note_new_shape;
 use crate::source::{Described, ViewSql};
 
+/// Glue may list a new table a little late.
+const LISTING_DELAY: TimeDelta = TimeDelta::minutes(5);
+
 /// A table as it was read, without its problems, which have been reported.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Arrival {
     pub table: Table,
     pub view: Option<ViewSql>,
     pub notes: ListingNotes,
+    created_at: Option<Time>,
+    is_in_lake_formation: bool,
     updated_at: Option<Time>,
     columns_since: Option<Time>,
     /// Whether a transient fault kept part of it from being read.
@@ -32,6 +38,8 @@ impl From<Described> for Arrival {
             table: described.table,
             view: described.view,
             notes: described.notes,
+            created_at: described.created_at,
+            is_in_lake_formation: described.is_in_lake_formation,
             updated_at: described.updated_at,
             columns_since: described.columns_since,
         }
@@ -129,9 +137,15 @@ impl PendingTable {
                 let was_unreadable = database.is_some() && last_listed.is_none();
                 let was_hidden = store.take_unconfirmed_drop(&table.name)?
                     || listing.out_of_sight.contains(table.name.parent());
-                if !listing.is_first && !was_unreadable && !was_hidden {
+                let created_at = self.arrival.created_at.map_or(changed_at, |at| at.min(now));
+                let previous_listing = last_listed.or(listing.previous_listing);
+                let needs_grant =
+                    self.arrival.is_in_lake_formation || self.arrival.notes.is_foreign;
+                let was_granted = needs_grant
+                    && previous_listing.is_some_and(|at| created_at < at - LISTING_DELAY);
+                if !listing.is_first && !was_unreadable && !was_hidden && !was_granted {
                     let kind = Some(kind_label(table).to_owned());
-                    recorder
+                    ChangeRecorder::new(&table.name, created_at)
                         .record(store, Difference::new(ChangeKind::TableCreated, None, kind))?;
                 }
             }

@@ -74,7 +74,7 @@ impl DestinationInfo {
 ///
 /// Each method reads its [`Feed`] to the end, and commits what the other side has accepted. After an
 /// error, the next call starts again from the last commit. A method is called only for the topics in
-/// [`DestinationInfo::topics`], and never twice at once for one connection and cycle.
+/// [`DestinationInfo::topics`], and never twice at once for one connection and topic.
 #[async_trait]
 pub trait Destination: Send + Sync {
     /// What it is.

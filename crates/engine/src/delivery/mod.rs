@@ -81,6 +81,8 @@ impl Delivery {
         if !info.topics.contains(&topic) {
             return Ok(Remainder::default());
         }
+        // Both the catalog and the metrics cycle deliver changes, from one position.
+        let _turn = self.checkpoints.lock_position(info.key(), topic).await;
         let needs_resolved_writes = info.needs_resolved_writes;
         let last = self
             .store

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use athena_agent_model::{Scope, Time};
-use athena_agent_store::{CollectionTimes, Cycle};
+use athena_agent_store::{CollectionTimes, CompleteCollections, Cycle};
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -11,7 +11,7 @@ use super::Report;
 use super::pipeline::{Attempt, Pipeline};
 use crate::collection::Collection;
 use crate::metrics::TableLocks;
-use crate::{Counters, Error, catalog, error_chain, history, metrics, retention};
+use crate::{Counters, Error, catalog, error_chain, history, metrics, retention, versions};
 
 /// Asks for the tables within a filter to be read now.
 pub(super) struct PartialListing {
@@ -142,6 +142,7 @@ async fn measure(
                 announcer.announce_news()
             })
             .await?;
+            versions::count(&collection).await?;
             note_collected(&collection, Cycle::Metrics).await
         };
         if let Err(error) = pipeline.guard(attempt.started, work).await {
@@ -213,6 +214,13 @@ async fn note_collected(collection: &Collection, cycle: Cycle) -> Result<(), Err
     retention::prune_if_due(collection).await?;
     collection
         .write(move |collection, store| {
+            let is_complete = collection.counters.counts().unreadable == 0;
+            store.update_note(|times: &mut CompleteCollections| {
+                times.0.remove(&cycle);
+                times
+                    .0
+                    .extend(is_complete.then_some((cycle, collection.began)));
+            })?;
             store.update_note(|times: &mut CollectionTimes| {
                 times.0.extend([(cycle, collection.began)])
             })

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use athena_agent_engine::Cycle;
 use athena_agent_engine::SourceErrorKind::{Denied, Transient};
 use itertools::Itertools;
 
@@ -104,7 +105,6 @@ async fn a_change_to_a_whole_table_affects_all_that_lies_downstream() {
         "SELECT id AS revenue FROM sales",
     );
     agent.run().await;
-    agent.run_catalog().await;
     assert_eq!(
         take_changes(&destination),
         [
@@ -175,4 +175,41 @@ async fn a_change_of_scope_a_lost_store_and_a_short_lived_table_are_no_changes()
     agent.run().await;
     assert_eq!(destination.table_names(), world.table_names());
     assert_eq!(take_changes(&destination), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fall_in_rows_is_delivered_by_the_cycle_that_saw_it() {
+    let (agent, world, destination) = pipeline().await;
+    world.set_rows("mart.sales", 60);
+    agent.run_cycles(&[Cycle::Metrics]).await;
+    assert_eq!(
+        take_changes(&destination),
+        ["mart.sales rows_fell 100 → 60 [mart.report]"]
+    );
+    agent.run().await;
+    assert_eq!(take_changes(&destination), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_is_created_when_glue_says_so_and_not_when_it_is_granted() {
+    let (agent, world, destination) = pipeline().await;
+    let last_week = world.now() - DAY * 7;
+    for name in ["raw.granted", "granted_database.t", "raw.allowed_by_iam"] {
+        world.alter(name, |table| {
+            table.created_at = last_week;
+            table.is_in_lake_formation = name != "raw.allowed_by_iam";
+        });
+    }
+    world.alter("raw.new", |table| table.is_in_lake_formation = true);
+    let created_at = world.now();
+    world.create("raw.new", &["added_later"]);
+    agent.run_catalog().await;
+    let changes = destination.take().changes;
+    let times = changes
+        .iter()
+        .map(|change| (change.table.table(), change.at));
+    assert_eq!(
+        times.sorted().collect_vec(),
+        [("allowed_by_iam", last_week), ("new", created_at)]
+    );
 }

@@ -11,3 +11,4 @@ mod nothing_lost;
 mod privacy;
 mod retention;
 mod runs;
+mod versions;

@@ -18,7 +18,7 @@ pub(super) struct History {
     /// The successful runs in that period that scanned data. Each rule sorts them as it needs.
     pub runs: Vec<Run>,
     /// The statement of every stored query.
-    pub statements: HashMap<StatementId, StatementUse>,
+    pub statements: HashMap<StatementId, Usage>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,12 +31,49 @@ pub(super) struct Run {
     pub exact_hash: Option<i64>,
 }
 
-#[derive(Default)]
-pub(super) struct StatementUse {
-    /// When it last ran to its end.
+/// When a statement ran, or when the statements that name a table did.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Usage {
+    /// When it last ran, however that ended.
+    pub last_run: Time,
+    /// When it first ran to its end.
+    pub first_success: Option<Time>,
+    /// When it last did so.
     pub last_success: Option<Time>,
     /// When it last did so and scanned data.
     pub last_scan: Option<Time>,
+}
+
+impl Usage {
+    /// One run that is not known to have succeeded.
+    pub fn tried(at: Time) -> Self {
+        Self {
+            last_run: at,
+            ..Self::default()
+        }
+    }
+
+    /// The same, with the runs before `start` counted as only tried.
+    pub fn succeeding_from(self, start: Time) -> Self {
+        if self.last_success < Some(start) {
+            return Self::tried(self.last_run);
+        }
+        Self {
+            first_success: self.first_success.max(Some(start)),
+            ..self
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.last_run = self.last_run.max(other.last_run);
+        self.first_success = self
+            .first_success
+            .into_iter()
+            .chain(other.first_success)
+            .min();
+        self.last_success = self.last_success.max(other.last_success);
+        self.last_scan = self.last_scan.max(other.last_scan);
+    }
 }
 
 impl History {
@@ -52,16 +89,19 @@ impl History {
             until: Time::MAX_UTC,
         };
         store.each_query_cost(&all, |run| {
-            let statement = history.statements.entry(run.statement).or_default();
-            if run.status != QueryStatus::Success {
-                return;
-            }
-            statement.last_success = statement.last_success.max(Some(run.finished_at));
-            if run.scanned_bytes == 0 {
-                return;
-            }
-            statement.last_scan = statement.last_scan.max(Some(run.finished_at));
-            if history.recent.contains(&run.finished_at) {
+            let success = (run.status == QueryStatus::Success).then_some(run.finished_at);
+            let scan = success.filter(|_| run.scanned_bytes > 0);
+            history
+                .statements
+                .entry(run.statement)
+                .or_default()
+                .add(&Usage {
+                    last_run: run.finished_at,
+                    first_success: success,
+                    last_success: success,
+                    last_scan: scan,
+                });
+            if scan.is_some_and(|at| history.recent.contains(&at)) {
                 history.runs.push(Run {
                     statement: run.statement,
                     at: run.finished_at,

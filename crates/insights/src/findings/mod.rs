@@ -6,6 +6,7 @@ mod broken_view;
 mod catalog;
 mod full_scans;
 mod history;
+mod last_reads;
 mod not_read;
 mod overdue;
 mod repeated_query;
@@ -95,12 +96,14 @@ pub fn findings(store: &Transaction<'_>) -> Result<Findings, Error> {
     let catalog = Catalog::load(store)?;
     let mut history = History::load(store, &coverage)?;
 
-    let mut found = Vec::new();
+    let Findings {
+        mut found,
+        mut unchecked,
+    } = versions::check(store, &catalog, coverage.measured_at)?;
     for table in catalog.current_tables() {
         found.extend(storage::check(table));
         found.extend(overdue::check(store, table, coverage.measured_at)?);
     }
-    found.extend(versions::check(&catalog));
     found.extend(broken_view::check(store, &catalog)?);
     found.extend(full_scans::check(store, &catalog, &mut history)?);
     found.extend(repeated_query::check(
@@ -109,7 +112,6 @@ pub fn findings(store: &Transaction<'_>) -> Result<Findings, Error> {
         &mut history,
         coverage.measured_at,
     )?);
-    let mut unchecked = Vec::new();
     match not_read::check(store, &catalog, &history, &coverage)? {
         Ok(unread) => found.extend(unread),
         Err(reason) => unchecked.push(Unchecked {

@@ -1,8 +1,8 @@
 //! The findings about definitions.
 
 use athena_agent_insights::FindingKind::{BrokenView, TableVersions};
-use athena_agent_model::ChangeKind;
-use athena_agent_store::{KnownTable, ListingNotes, Lookup};
+use athena_agent_model::{ChangeKind, Time};
+use athena_agent_store::{KnownTable, ListingNotes, Lookup, VersionCount, VersionCounts, digest};
 
 use crate::account::{Account, days_ago, name, now, table};
 
@@ -11,12 +11,28 @@ fn set_notes(account: &Account, called: &str, notes: ListingNotes) {
     account.write(|store| store.set_listed(store.listed_table(&name(called))?.unwrap().id, &notes));
 }
 
-fn add_versioned(account: &Account, called: &str, version: u32) {
+/// The id of its latest version is 90,000, whatever the count.
+fn add_counted_at(account: &Account, called: &str, versions: u64, at: Time) {
+    let latest_id = 90_000;
     let notes = ListingNotes {
-        version: Some(version),
+        version: Some(latest_id),
         ..ListingNotes::default()
     };
     set_notes(account, called, notes);
+    let count = VersionCount {
+        versions,
+        latest_id,
+        at,
+    };
+    account.write(|store| {
+        store.update_note(|counts: &mut VersionCounts| {
+            counts.counted.insert(digest(&name(called)), count)
+        })
+    });
+}
+
+fn add_versioned(account: &Account, called: &str, versions: u64) {
+    add_counted_at(account, called, versions, now());
 }
 
 #[test]
@@ -26,10 +42,12 @@ fn a_table_is_near_its_quota_of_versions_unless_it_has_passed_it() {
         ("below", 79_999),
         ("near", 80_000),
         ("full", 100_000),
-        ("pruned", 700_000),
+        ("raised", 100_100),
+        ("pruned", 3),
     ] {
         add_versioned(&account, called, version);
     }
+    add_counted_at(&account, "counted_long_ago", 90_000, days_ago(4));
     assert_eq!(account.tables_with(TableVersions), ["full", "near"]);
 }
 

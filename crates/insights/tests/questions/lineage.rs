@@ -29,7 +29,7 @@ fn edges(graph: &LineageGraph) -> Vec<String> {
 #[test]
 fn around_a_table_is_what_feeds_it_and_what_it_feeds() {
     let account = pipeline();
-    let around = account.read(|store| LineageGraph::around(store, &name("orders")));
+    let around = account.read(|store| LineageGraph::around(store, &name("orders"), None));
     assert_eq!(
         edges(&around),
         [
@@ -40,13 +40,19 @@ fn around_a_table_is_what_feeds_it_and_what_it_feeds() {
             "raw>orders"
         ]
     );
-    assert_eq!(account.read(LineageGraph::whole).edges().count(), 7);
+    assert_eq!(
+        account
+            .read(|store| LineageGraph::whole(store, None))
+            .edges()
+            .count(),
+        7
+    );
 }
 
 #[test]
 fn around_a_column_is_only_its_own_flows() {
     let graph =
-        pipeline().read(|store| LineageGraph::around_column(store, &name("orders"), "Total"));
+        pipeline().read(|store| LineageGraph::around_column(store, &name("orders"), "Total", None));
     let flows = graph.edges().flat_map(|edge| {
         let table = edge.upstream.table();
         edge.columns
@@ -70,11 +76,11 @@ fn a_cycle_ends() {
     account.add_job("CREATE TABLE x AS SELECT a FROM y");
     account.add_job("CREATE TABLE y AS SELECT a FROM x");
     assert_eq!(
-        edges(&account.read(|store| LineageGraph::around(store, &name("x")))),
+        edges(&account.read(|store| LineageGraph::around(store, &name("x"), None))),
         ["x>y", "y>x"]
     );
     assert_eq!(
-        edges(&account.read(|store| LineageGraph::around_column(store, &name("x"), "a"))),
+        edges(&account.read(|store| LineageGraph::around_column(store, &name("x"), "a", None))),
         ["x>y", "y>x"]
     );
 }
@@ -84,7 +90,10 @@ fn a_write_into_what_is_now_a_view_is_left_out() {
     let account = Account::with_history_of(1);
     account.add_view("report", "SELECT a FROM new");
     account.add_job("CREATE TABLE report AS SELECT a FROM old");
-    assert_eq!(edges(&account.read(LineageGraph::whole)), ["new>report"]);
+    assert_eq!(
+        edges(&account.read(|store| LineageGraph::whole(store, None))),
+        ["new>report"]
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use athena_agent_insights::FindingKind::NotRead;
 use athena_agent_model::{
     ChangeKind, DatabaseName, Lineage, LineageSource, Policy, QueryStatus, Rule,
 };
-use athena_agent_store::{HistoryStatus, Settings};
+use athena_agent_store::{CatalogStatus, HistoryStatus, Settings};
 
 use crate::account::{Account, GIB, TIB, days_ago, name, query, table, with_tag};
 
@@ -47,7 +47,7 @@ fn any_read_counts_and_a_write_does_not() {
     let account = with_tables(
         60,
         &[
-            "long_ago",
+            "last_month",
             "tried",
             "behind_views",
             "written",
@@ -56,7 +56,7 @@ fn any_read_counts_and_a_write_does_not() {
             "un-parsed",
         ],
     );
-    account.run("SELECT * FROM long_ago", days_ago(59), GIB);
+    account.run("SELECT * FROM last_month", days_ago(29), GIB);
     let mut failed = query("SELECT oops FROM tried", days_ago(1), 0);
     failed.status = QueryStatus::Failed;
     account.add_query(failed);
@@ -146,7 +146,80 @@ fn a_query_whose_tables_are_unknown_starts_the_thirty_days_again() {
     let account = with_tables(60, &["t"]);
     account.run("SELECT * FROM never_seen", days_ago(3), GIB);
     account.run("DROP VIEW never_seen", days_ago(2), 0);
-    assert_unchecked(&account, "a query at 2026-02-27 12:00 UTC");
+    assert_unchecked(&account, "2026-02-27 12:00 UTC read db.never_seen");
+}
+
+#[test]
+fn a_stored_read_that_is_over_thirty_days_old_is_named_and_does_not_spare_the_table() {
+    let account = with_tables(60, &["direct", "behind", "unparsed", "behind_odd", "tried"]);
+    account.add_view("through", "SELECT * FROM behind");
+    account.add_view("odd", "SELECT FROM FROM behind_odd ~~");
+    let read_all = |days| {
+        account.run("SELECT * FROM direct, through, odd", days_ago(days), GIB);
+        account.run("SELECT FROM FROM unparsed ~~", days_ago(days), GIB);
+        let mut failed = query("SELECT oops FROM tried", days_ago(days), 0);
+        failed.status = QueryStatus::Failed;
+        account.add_query(failed);
+    };
+    read_all(50);
+    read_all(40);
+    let found = account.found(NotRead);
+    assert_eq!(found.len(), 5);
+    for finding in found {
+        assert_eq!(
+            finding.evidence,
+            "no Athena query read it in 40 days (the last was on 2026-01-21), though other engines may; it holds 1.0 TiB"
+        );
+    }
+    read_all(29);
+    assert_eq!(account.found(NotRead), []);
+}
+
+#[test]
+fn a_read_of_a_name_that_may_have_been_a_view_starts_the_thirty_days_again() {
+    let account = with_tables(60, &["t"]);
+    account.run("SELECT * FROM vanished", days_ago(31), GIB);
+    assert_eq!(account.tables_with(NotRead), ["t"]);
+    account.run("DROP TABLE IF EXISTS vanished", days_ago(4), 0);
+    account.run("SELECT count(*) FROM vanished", days_ago(3), 0);
+    assert_unchecked(&account, "2026-02-27 12:00 UTC read db.vanished");
+
+    let account = with_tables(60, &["t"]);
+    account.add_view("outer_view", "SELECT * FROM vanished");
+    account.run("SELECT * FROM outer_view", days_ago(3), GIB);
+    assert_unchecked(&account, "read db.vanished");
+}
+
+#[test]
+fn a_name_that_is_known_not_to_have_been_a_view_hides_no_read() {
+    let account = with_tables(60, &["t"]);
+    account.run("CREATE TABLE made AS SELECT 1 a", days_ago(4), 0);
+    account.run("DROP TABLE dropped", days_ago(2), 0);
+    account.run(
+        "SELECT * FROM made, dropped, x__dbt_tmp, information_schema.tables, mysql.db.users",
+        days_ago(3),
+        GIB,
+    );
+    let mut failed = query("SELECT * FROM misspelt", days_ago(1), 0);
+    failed.status = QueryStatus::Failed;
+    account.add_query(failed);
+    assert_eq!(account.tables_with(NotRead), ["t"]);
+}
+
+#[test]
+fn a_view_that_was_replaced_before_the_first_listing_may_have_read_any_table() {
+    let account = with_tables(60, &["old", "new", "unread"]);
+    account.write(|store| {
+        store.update_note(|status: &mut CatalogStatus| status.first_listed_at = Some(days_ago(0)))
+    });
+    account.add_view_at("inner_view", "SELECT * FROM new", days_ago(2));
+    account.add_view_at("report", "SELECT * FROM inner_view", days_ago(2));
+    account.run("SELECT * FROM report", days_ago(1), GIB);
+    assert_eq!(account.tables_with(NotRead), ["old", "unread"]);
+    account.run("SELECT * FROM report", days_ago(5), GIB);
+    assert_unchecked(&account, "2026-02-28 12:00 UTC read db.report");
+    account.run("CREATE VIEW report AS SELECT * FROM old", days_ago(50), 0);
+    assert_eq!(account.tables_with(NotRead), ["unread"]);
 }
 
 #[test]

@@ -54,6 +54,7 @@ pub(super) fn serve(lake: &Lake, request: &Request) -> Result<String> {
             )?;
             Ok(format!(r#"{{"Table":{table}}}"#))
         }
+        ("glue", "GetTableVersions") => versions(lake, request),
         ("glue", "GetPartitions") => partitions(lake, request),
         ("glue", "GetSchemaVersion") => {
             let version = lake.schema_version(&request.call.request);
@@ -145,6 +146,26 @@ fn entry(catalog_id: &str, database: &Database) -> Value {
     let mut entry = database.entry.clone();
     merge(&mut entry, json!({"CatalogId": catalog_id}));
     entry
+}
+
+/// Newest first. A version has only its table's name and owner, so that a long list stays cheap.
+fn versions(lake: &Lake, request: &Request) -> Result<String> {
+    let name = request.text("TableName");
+    let (database, table) = table(
+        lake,
+        request.text("CatalogId"),
+        request.text("DatabaseName"),
+        name,
+    )?;
+    let table: Value = serde_json::from_str(&table).unwrap_or_default();
+    let latest: u32 = text(&table["VersionId"]).parse().unwrap_or(0);
+    let oldest = database.oldest_versions.get(&name.to_lowercase());
+    let page = Page::new(request, 100)?;
+    let end = page.after.parse().unwrap_or(latest + 1);
+    let brief = json!({"Name": table["Name"], "CatalogId": table["CatalogId"]}).to_string();
+    let ids = (oldest.copied().unwrap_or(latest)..end).rev();
+    let entries = ids.map(|id| (id, format!(r#"{{"VersionId":"{id}","Table":{brief}}}"#)));
+    Ok(page.json("TableVersions", entries))
 }
 
 fn partitions(lake: &Lake, request: &Request) -> Result<String> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::RangeInclusive,
     sync::{Arc, LazyLock},
 };
 
@@ -23,6 +24,8 @@ pub(crate) struct Database {
     /// By table, then by a hash of the values, since Glue promises no order.
     pub partitions: BTreeMap<String, BTreeMap<u64, Partition>>,
     pub tags: BTreeMap<String, Vec<Tag>>,
+    /// By table. One that is not here has only its latest version.
+    pub oldest_versions: BTreeMap<String, u32>,
 }
 
 #[derive(Clone)]
@@ -60,6 +63,21 @@ impl Catalog {
         tables.insert(name, Some(table.to_string().into()));
     }
 
+    /// As [`Self::put_table`], for a table of which Glue keeps the versions with these ids.
+    pub fn put_versioned_table(
+        &mut self,
+        database: &str,
+        mut table: Value,
+        ids: RangeInclusive<u32>,
+    ) {
+        table["VersionId"] = json!(ids.end().to_string());
+        let name = text(&table["Name"]).to_lowercase();
+        self.put_table(database, table);
+        self.database_mut(database)
+            .oldest_versions
+            .insert(name, *ids.start());
+    }
+
     /// Removes a table with its partitions and tags. Its files stay.
     pub fn drop_table(&mut self, database: &str, name: &str) {
         if let Some(database) = self.databases.get_mut(&database.to_lowercase()) {
@@ -67,6 +85,7 @@ impl Catalog {
             database.tables.remove(&name);
             database.partitions.remove(&name);
             database.tags.remove(&name);
+            database.oldest_versions.remove(&name);
         }
     }
 

@@ -14,6 +14,7 @@ mod shop;
 use std::{
     collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
+    ops::RangeInclusive,
 };
 
 use chrono::{DateTime, Utc};
@@ -101,6 +102,11 @@ impl Lake {
     /// See [`Catalog::put_table`].
     pub fn put_table(&mut self, database: &str, table: Value) {
         self.own.put_table(database, table);
+    }
+
+    /// See [`Catalog::put_versioned_table`].
+    pub fn put_versioned_table(&mut self, database: &str, table: Value, ids: RangeInclusive<u32>) {
+        self.own.put_versioned_table(database, table, ids);
     }
 
     /// A table of the account's own catalog, as `GetTable` gives it.

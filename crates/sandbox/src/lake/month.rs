@@ -9,6 +9,7 @@ use super::{Lake, Query, epoch, hive_table, items, merge, parquet_file, view};
 
 const GIB: u64 = 1 << 30;
 const LAKE: &str = "s3://example-shop-lake";
+const ANALYST: &str = "AWSReservedSSO_Analyst_0a1b2c3d4e5f6a7b";
 const DAYS: u64 = 30;
 /// For this many days, a new dashboard has read all of `web.page_views` four times a day.
 const DEAR_DAYS: u64 = 14;
@@ -164,7 +165,11 @@ impl Lake {
         let alter = Query::new(
             "ALTER TABLE billing.payments REPLACE COLUMNS (order_id bigint, amount double)",
         );
-        self.add_query(alter.age(Duration::ZERO));
+        self.add_query(
+            alter
+                .role("billing-deploy", "migration")
+                .age(Duration::ZERO),
+        );
         let error = "INVALID_VIEW: Failed analyzing stored view 'awsdatacatalog.staging.payments': \
                      Column 'country' cannot be resolved";
         self.add_query(REVENUE.run(0).age(Duration::ZERO).scanned(0).error(error));
@@ -207,6 +212,7 @@ impl Model {
             "-- /* {comment} */\ninsert into mart.{name} {select}"
         ))
         .workgroup("etl")
+        .role("shop-etl", "dbt")
         .scanned(varied(self.scanned_gib, days_ago))
     }
 }
@@ -253,13 +259,17 @@ fn queries_of_day(days_ago: u64) -> Vec<Query> {
         );
         queries.push(at(
             hour,
-            Query::new(sql).scanned(varied(120, days_ago * hour)),
+            Query::new(sql)
+                .role(ANALYST, "analyst@example.com")
+                .scanned(varied(120, days_ago * hour)),
         ));
     }
     if days_ago.is_multiple_of(7) {
         queries.push(at(
             5,
-            Query::new("SELECT count(id) FROM billing.refunds").scanned(200),
+            Query::new("SELECT count(id) FROM billing.refunds")
+                .role(ANALYST, "finance@example.com")
+                .scanned(200),
         ));
     }
     if days_ago < DEAR_DAYS {
@@ -273,7 +283,9 @@ fn queries_of_day(days_ago: u64) -> Vec<Query> {
 
 fn redash(id: u32, sql: &str) -> Query {
     let comment = format!("Username: Scheduled, query_id: {id}, Queue: scheduled_queries");
-    Query::new(format!("/* {comment} */ {sql}")).workgroup("dashboards")
+    Query::new(format!("/* {comment} */ {sql}"))
+        .workgroup("dashboards")
+        .role("shop-dashboards", "redash")
 }
 
 /// Within a tenth of `gib`, and the same for the same `seed`.

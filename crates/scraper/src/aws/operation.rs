@@ -38,6 +38,7 @@ operations! {
     GetDatabase => "glue:GetDatabase",
     GetTables => "glue:GetTables",
     GetTable => "glue:GetTable",
+    GetTableVersions => "glue:GetTableVersions",
     GetPartitions => "glue:GetPartitions",
     GetSchemaVersion => "glue:GetSchemaVersion",
     GetResourceLFTags => "lakeformation:GetResourceLFTags",

@@ -4,6 +4,7 @@ use athena_agent_formats::Layout;
 use athena_agent_model::{
     Column, Constraint, ConstraintKind, Object, ObjectKind, PartitionField, Table, Time,
 };
+use aws_sdk_glue::primitives::DateTime;
 use itertools::Itertools;
 
 use super::{Address, Entry, Storage, TableMetadata, ViewBody, ddl};
@@ -16,12 +17,18 @@ pub struct Description {
     pub table: Table,
     /// The query behind a view.
     pub view: Option<ViewBody>,
+    /// When Glue's entry was made.
+    pub created_at: Option<Time>,
+    /// Whether its location is registered with Lake Formation.
+    pub is_in_lake_formation: bool,
     /// When Glue's entry last changed.
     pub updated_at: Option<Time>,
     /// The time from which it has certainly had these columns.
     pub columns_since: Option<Time>,
     /// How often Glue's entry has been replaced.
     pub version: Option<u32>,
+    /// Whether it belongs to another account or region, or to a federated source.
+    pub is_foreign: bool,
     /// Whether the definition is only Glue's, because the table's own metadata could not be read.
     pub is_degraded: bool,
     /// What to hand to [`Scraper::measure`], and to the next [`Scraper::describe`].
@@ -131,21 +138,37 @@ impl Scraper {
             columns: layout.columns,
             sql,
         };
-        let changed = entry.glue.update_time().or(entry.glue.create_time());
-        let updated_at = changed.and_then(|at| Time::from_timestamp(at.secs(), at.subsec_nanos()));
+        let time = |at: &DateTime| Time::from_timestamp(at.secs(), at.subsec_nanos());
+        let created_at = entry.glue.create_time().and_then(time);
+        let updated_at = entry.glue.update_time().and_then(time).or(created_at);
         let description = Description {
             table,
             view: body,
+            created_at,
+            is_in_lake_formation: entry.glue.is_registered_with_lake_formation,
             updated_at,
             columns_since: columns_since(&entry, &facts, updated_at)
                 .filter(|_| problems.is_empty() || facts.registered_schema.is_none()),
             version: entry.glue.version_id().and_then(|id| id.parse().ok()),
+            is_foreign: self.is_foreign(&entry).await,
             is_degraded: !problems.is_empty()
                 || has_own_metadata && facts.storage.layout().is_none(),
             facts,
             problems,
         };
         (description, entry)
+    }
+
+    async fn is_foreign(&self, entry: &Entry) -> bool {
+        let Some(address) = &entry.address else {
+            return true;
+        };
+        // The id of a table bucket's catalog starts with its account's.
+        let catalog_id = entry.glue.catalog_id().unwrap_or(&address.catalog_id);
+        let account = self.account().await.unwrap_or_default();
+        let mut regions = address.region.iter();
+        !catalog_id.starts_with(account)
+            || regions.any(|region| *region != self.settings().access.region)
     }
 
     /// Puts a resource link's target in its place, under the link's name.

@@ -14,6 +14,7 @@ mod registry;
 mod secrets;
 mod storage;
 mod tags;
+mod versions;
 mod view;
 
 pub use databases::Database;
@@ -25,4 +26,5 @@ pub use facts::TableMetadata;
 pub(crate) use hive::{HiveTable, Statistics, format_read_by, reader_class};
 pub use list::TablePage;
 pub(crate) use storage::{LastRead, Storage, reason_for};
+pub use versions::VersionPage;
 pub use view::ViewBody;

@@ -38,7 +38,7 @@ impl Topic {
                 Self::ViewLineage,
                 Self::Changes,
             ],
-            Cycle::Metrics => &[Self::Metrics],
+            Cycle::Metrics => &[Self::Metrics, Self::Changes],
             Cycle::QueryLogs => &[Self::Queries, Self::WriteLineage],
         }
     }

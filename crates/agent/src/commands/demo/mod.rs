@@ -22,12 +22,12 @@ pub async fn demo(serve: bool, stop: &mut Stop) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// A change is seen only between two passes, so the agent makes one before the column is dropped.
+/// A change is seen only between two passes, so the agent makes one on each side of the dropped column.
 async fn prepare_for_questions(sandbox: &Sandbox) -> Result<Exit> {
-    sandbox
-        .run_quietly(&["run", "--once", "--collect-only"])
-        .await?;
+    let collect = ["run", "--once", "--collect-only"];
+    sandbox.run_quietly(&collect).await?;
     sandbox.aws.lake().drop_payments_country();
+    sandbox.run_quietly(&collect).await?;
 
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let variables = sandbox.variables().into_iter();

@@ -44,8 +44,13 @@ impl Sandbox {
             "connections": {CONNECTION: {
                 "athena": {"region": self.aws.lake().region},
                 "metrics": {"read_footers": read_footers},
-                // The simulator has no quota to leave room in.
-                "query_logs": {"lookback": "31d", "pages_per_second": 1000},
+                "query_logs": {
+                    "lookback": "31d",
+                    "identity": "role",
+                    // The simulator has no quota to leave room in.
+                    "pages_per_second": 1000,
+                    "lookups_per_second": 1000,
+                },
             }},
         });
         Ok(std::fs::write(self.config_path(), format!("{config:#}\n"))?)

@@ -55,7 +55,11 @@ impl Policy {
         self.add(
             "Deny",
             "NotWhatIsExcluded",
-            actions([Operation::GetTable, Operation::GetPartitions]),
+            actions([
+                Operation::GetTable,
+                Operation::GetTableVersions,
+                Operation::GetPartitions,
+            ]),
             excluded.map(|rule| tables_of(&glue, rule, "")),
         );
 
@@ -107,6 +111,7 @@ fn glue_actions(settings: &Settings, runs_sql: bool) -> impl Iterator<Item = &'s
         (Operation::GetDatabase.action(), true),
         (Operation::GetTables.action(), true),
         (Operation::GetTable.action(), true),
+        (Operation::GetTableVersions.action(), true),
         (Operation::GetPartitions.action(), true),
         (Operation::GetCatalogs.action(), lists_table_buckets),
         ("glue:GetCatalog", has_table_buckets(settings)),

@@ -27,9 +27,11 @@ impl Viewer<'_> {
         let since = since.map_or(Time::UNIX_EPOCH, |since| Utc::now() - since.delta());
         let answer = open.store.read(move |store| {
             let found = changes(store, since, |table| within.contains(table), usize::MAX)?;
-            Ok((found, coverage(store)?))
+            let mut has_match = !found.is_empty();
+            store.each_table_name(|table| has_match |= within.contains(&table))?;
+            Ok((found, has_match, coverage(store)?))
         });
-        let (found, known) = answer.await?;
+        let (found, has_match, known) = answer.await?;
 
         let mut headers = vec!["at", "table", "kind", "detail", "affects"];
         if format != Format::Table {
@@ -40,13 +42,17 @@ impl Viewer<'_> {
             sheet.push(row(change, format))?;
         }
         sheet.finish()?;
-        let note = match &known.changes {
+        let mut note = match &known.changes {
             Some(watched) if !watched.is_empty() => {
                 format!("Covers {}.", describe(&(since.clamp(watched.start, watched.end)..watched.end)))
             }
             _ => "Covers no period yet: changes are found by comparing a listing of the catalog with the one before.".to_owned(),
         };
-        self.note(&note, &known)
+        // Otherwise a misspelt name would read as a table that did not change.
+        if !has_match {
+            note += " No table in the store matches.";
+        }
+        self.note(&(note + open.refresh_hint()), &known)
     }
 }
 

@@ -23,7 +23,8 @@ impl Viewer<'_> {
             Format::Table => print_paragraphs(&findings.found)?,
             format => print_rows(format, findings.found)?,
         }
-        self.note(&covers(&known, &findings.unchecked), &known)
+        let note = covers(&known, &findings.unchecked) + open.refresh_hint();
+        self.note(&note, &known)
     }
 }
 

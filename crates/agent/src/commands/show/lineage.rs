@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use athena_agent_engine::Cycle;
 use athena_agent_insights::{Coverage, LineageGraph, coverage, tables_called};
-use athena_agent_model::{ColumnFlow, TableName};
+use athena_agent_model::{ColumnFlow, TableName, Time};
 use athena_agent_store::{Error, Transaction};
 use itertools::Itertools;
 
@@ -19,11 +19,12 @@ impl Viewer<'_> {
     pub(super) async fn lineage(&self, wanted: Option<String>, since: Since) -> Result<()> {
         let cycles = [Cycle::Catalog, Cycle::QueryLogs];
         let open = self.store_opener().open(&cycles, since.since).await?;
+        let since = since.since.map(|_| open.since);
         let has_focus = wanted.is_some();
         let answer = open.store.read(move |store| {
             let graph = match wanted {
-                Some(wanted) => graph_around(store, &wanted)?,
-                None => Ok(LineageGraph::whole(store)?),
+                Some(wanted) => graph_around(store, &wanted, since)?,
+                None => Ok(LineageGraph::whole(store, since)?),
             };
             Ok((graph, coverage(store)?))
         });
@@ -35,20 +36,20 @@ impl Viewer<'_> {
             ShowFormat::Dot => _ = crate::commands::print(dot(&graph))?,
             ShowFormat::Json | ShowFormat::Csv => self.edge_rows(&graph)?,
         }
-        self.note(&self.covers(&known), &known)
+        let note = self.covers(&known, since) + open.refresh_hint();
+        self.note(&note, &known)
     }
 
-    fn covers(&self, known: &Coverage) -> String {
+    fn covers(&self, known: &Coverage, since: Option<Time>) -> String {
         let views = match &known.changes {
             Some(watched) => format!("views as of {}", moment(watched.end)),
             None => "no views yet".to_owned(),
         };
         let expiry = self.config.query_logs.lineage_expiry.delta();
-        let writes = match &known.queries {
-            Some(read) => format!(
-                "writes from {}",
-                describe(&(read.start.max(read.end - expiry)..read.end))
-            ),
+        let unexpired = known.queries.as_ref().map(|read| read.end - expiry);
+        let start = unexpired.max(since).unwrap_or(Time::MIN_UTC);
+        let writes = match known.complete_part(&(start..Time::MAX_UTC)) {
+            Some(period) => format!("writes from {}", describe(&period)),
             None => "no complete period of writes".to_owned(),
         };
         format!("Covers {views}, and {writes}.")
@@ -80,6 +81,7 @@ impl Viewer<'_> {
 fn graph_around(
     store: &Transaction<'_>,
     wanted: &str,
+    since: Option<Time>,
 ) -> Result<Result<LineageGraph, Invalid>, Error> {
     let mut tables = tables_called(store, wanted)?;
     let mut column = None;
@@ -90,8 +92,8 @@ fn graph_around(
     let mut graphs = BTreeMap::new();
     for table in tables {
         let graph = match column {
-            Some(column) => LineageGraph::around_column(store, &table, column)?,
-            None => LineageGraph::around(store, &table)?,
+            Some(column) => LineageGraph::around_column(store, &table, column, since)?,
+            None => LineageGraph::around(store, &table, since)?,
         };
         graphs.extend((!graph.is_empty()).then_some((table, graph)));
     }
@@ -103,7 +105,7 @@ fn graph_around(
     }
     Ok(graphs.into_values().next().ok_or_else(|| {
         Invalid(format!(
-            "no lineage is known for `{wanted}`: write DATABASE.TABLE or DATABASE.TABLE.COLUMN, or widen `--since`"
+            "no lineage is known for `{wanted}`: write DATABASE.TABLE or DATABASE.TABLE.COLUMN, or widen `--since`. For one that was dropped, `show changes` says what it fed"
         ))
     }))
 }

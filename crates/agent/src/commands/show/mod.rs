@@ -33,6 +33,7 @@ struct Viewer<'a> {
     config: Connection,
     /// Whether the connection is the one that an agent with this config runs.
     is_configured: bool,
+    refresh: bool,
     counters: Arc<Counters>,
     format: ShowFormat,
 }
@@ -47,6 +48,7 @@ pub async fn show(flags: Show, sources: &Sources, process: &Process) -> Result<E
         id,
         config,
         counters: Arc::default(),
+        refresh: flags.refresh,
         format: flags.format,
     };
     if !matches!(flags.what, Shown::Lineage { .. }) {
@@ -82,6 +84,7 @@ impl Viewer<'_> {
             id: &self.id,
             config: &self.config,
             is_configured: self.is_configured,
+            refresh: self.refresh,
             counters: &self.counters,
         }
     }

@@ -5,7 +5,10 @@
 //! | an agent runs this config | its store, read as it is |
 //! | an agent has run it, and is stopped | its store, after a collection if the credentials are the agent's |
 //! | no config, or no agent's store fits the question | one in the user's cache folder, after a collection |
+//!
+//! A collection always reads new queries. It reads tables only if their cycle is due by its schedule.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +17,8 @@ use anyhow::{Result, anyhow};
 use athena_agent_engine::{Counters, Cycle, Mode, Runner};
 use athena_agent_model::{HISTORY_KEPT, Time};
 use athena_agent_store::{
-    Checkpoint, CollectionTimes, ConnectionFolder, Error, Settings, StateLock, Store,
+    Checkpoint, CollectionTimes, CompleteCollections, ConnectionFolder, Error, Settings, StateLock,
+    Store,
 };
 use chrono::{TimeDelta, Utc};
 
@@ -24,7 +28,8 @@ use crate::connection::{Connection, ConnectionBuilder};
 use crate::process::Process;
 use crate::source::Reader;
 
-const BACKGROUND_AGE: TimeDelta = TimeDelta::hours(1);
+/// How long a collection stays fresh where its cycle has no schedule.
+const UNSCHEDULED_LIFETIME: TimeDelta = TimeDelta::hours(1);
 
 pub struct StoreOpener<'a> {
     pub loaded: &'a Loaded,
@@ -32,6 +37,8 @@ pub struct StoreOpener<'a> {
     pub id: &'a str,
     pub config: &'a config::Connection,
     pub is_configured: bool,
+    /// Whether to read AWS even where the store is fresh.
+    pub refresh: bool,
     /// Gets what could not be read.
     pub counters: &'a Counters,
 }
@@ -41,6 +48,18 @@ pub struct OpenStore {
     pub store: Arc<Store>,
     /// The start of the period that was asked for.
     pub since: Time,
+    /// Whether some tables were not read again, as the store was fresh.
+    was_fresh: bool,
+}
+
+impl OpenStore {
+    /// A sentence to end an answer with, after a space, or nothing.
+    pub fn refresh_hint(&self) -> &'static str {
+        match self.was_fresh {
+            true => " `--refresh` reads the tables again.",
+            false => "",
+        }
+    }
 }
 
 impl StoreOpener<'_> {
@@ -50,7 +69,7 @@ impl StoreOpener<'_> {
     }
 
     /// As [`Self::open`]. The `background` cycles only refine the answer, as sizes do that of costs. So
-    /// a recent run of theirs will do, and their faults are only warnings.
+    /// a run of theirs that could not read everything will do, and their faults are only warnings.
     pub async fn open_with(
         &self,
         cycles: &[Cycle],
@@ -76,19 +95,18 @@ impl StoreOpener<'_> {
                 return Ok(OpenStore {
                     store,
                     since: Utc::now() - period.delta(),
+                    was_fresh: false,
                 });
             }
         };
         let store = connection.engine.store().await?;
         let since = connection.scraper.now() - period.delta();
-        let collected = store.read(|store| store.note::<CollectionTimes>()).await?.0;
-        let is_stale = |cycle: &&Cycle| {
-            collected
-                .get(cycle)
-                .is_none_or(|at| Utc::now() - *at > BACKGROUND_AGE)
-        };
-        let background: Vec<_> = background.iter().filter(is_stale).copied().collect();
-        with_progress(&store, self.collect(&connection, cycles, &background)).await?;
+        let CollectionTimes(collected) = store.read(|store| store.note()).await?;
+        let CompleteCollections(complete) = store.read(|store| store.note()).await?;
+        let now = connection.scraper.now();
+        let needed = self.due(cycles, &complete, now);
+        let background = self.due(background, &collected, now);
+        with_progress(&store, self.collect(&connection, &needed, &background)).await?;
         let store = if store.is_intact() {
             store
         } else {
@@ -96,7 +114,24 @@ impl StoreOpener<'_> {
         };
         // Reading needs no lock, and a pager must not keep an agent from starting.
         drop(lock);
-        Ok(OpenStore { store, since })
+        Ok(OpenStore {
+            store,
+            since,
+            was_fresh: needed.len() < cycles.len(),
+        })
+    }
+
+    /// Those of `cycles` that must run, given when each last did.
+    fn due(&self, cycles: &[Cycle], last_runs: &BTreeMap<Cycle, Time>, now: Time) -> Vec<Cycle> {
+        let is_fresh = |cycle: Cycle| {
+            last_runs.get(&cycle).is_some_and(|last| {
+                let next = self.config.schedule.of(cycle).after(*last);
+                now < next.unwrap_or(*last + UNSCHEDULED_LIFETIME)
+            })
+        };
+        let is_due =
+            |cycle: &Cycle| self.refresh || *cycle == Cycle::QueryLogs || !is_fresh(*cycle);
+        cycles.iter().copied().filter(is_due).collect()
     }
 
     /// The store of the agent that has this config, if it has one and applies the same policy.

@@ -5,8 +5,8 @@ mod queries;
 use athena_agent_model::{ChangeKind, LineageSource, Policy, TableName, Tag, Time};
 use athena_agent_sql::{Analyzer, ViewEngine};
 use athena_agent_store::{
-    CatalogStatus, EncodedTable, Error, HistoryStatus, LineageRecord, ListingNotes, Revision,
-    Settings, TableRecord, Transaction, Write,
+    CatalogStatus, CompleteCollections, EncodedTable, Error, HistoryStatus, LineageRecord,
+    ListingNotes, Revision, Settings, TableRecord, Transaction, Write,
 };
 use parking_lot::Mutex;
 
@@ -60,6 +60,7 @@ pub(crate) fn apply_policy(
     filter.lineage(LineageSource::History)?;
     filter.changes()?;
 
+    store.update_note(|times: &mut CompleteCollections| times.0.clear())?;
     if (&last_policy.scope, &last_policy.catalogs) != (&policy.scope, &policy.catalogs) {
         // Tables that come into scope are not new, and the queries that name them are read again.
         store.update_note(|status: &mut CatalogStatus| status.first_listed_at = None)?;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use athena_agent_engine::SourceErrorKind::{Denied, Invalid, NotFound};
 use athena_agent_engine::source::{
     Described, Discovery, Entry, Executions, IdPage, Measured, QueryStart, QueryStarts, TablePage,
-    ViewSql,
+    VersionPage, ViewSql,
 };
 use athena_agent_engine::{Source, SourceError};
 use athena_agent_model::{
@@ -149,6 +149,21 @@ impl Source for FakeSource {
         Ok(self.page(&state, std::slice::from_ref(name)))
     }
 
+    /// A page has 100, as in Glue, and a token is the number that came before it.
+    async fn table_versions(
+        &self,
+        name: &TableName,
+        token: Option<String>,
+    ) -> Result<VersionPage, SourceError> {
+        self.world.call(Call::Versions, &name.to_string()).await?;
+        let start: usize = token.map_or(0, |token| token.parse().unwrap());
+        let left = self.world.state().tables[name].versions.len() - start;
+        Ok(VersionPage {
+            versions: left.min(100) as u64,
+            next: (left > 100).then(|| (start + 100).to_string()),
+        })
+    }
+
     fn measure(
         &self,
         tables: Vec<UnmeasuredTable>,
@@ -277,10 +292,13 @@ impl Entry for FakeEntry {
                 constraints: partitioning.into_iter().collect(),
             },
             notes: ListingNotes {
+                version: table.versions.end.checked_sub(1),
                 facts: view.is_none().then(Vec::new),
                 ..ListingNotes::default()
             },
             view,
+            created_at: Some(table.created_at),
+            is_in_lake_formation: table.is_in_lake_formation,
             updated_at: Some(table.updated_at),
             columns_since: Some(table.updated_at),
             problems: Vec::new(),

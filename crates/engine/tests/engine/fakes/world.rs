@@ -1,6 +1,7 @@
 //! A small AWS account in memory, which tests change between runs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ pub enum Call {
     Tables,
     FindTable,
     Measure,
+    Versions,
     Workgroups,
     QueryIds,
     Executions,
@@ -38,7 +40,11 @@ pub struct GlueTable {
     pub location: String,
     pub partitioned_by: Option<String>,
     pub rows: u64,
+    pub created_at: Time,
     pub updated_at: Time,
+    pub is_in_lake_formation: bool,
+    /// The ids of the versions that Glue keeps.
+    pub versions: Range<u32>,
 }
 
 /// CloudTrail's record of one query.
@@ -137,6 +143,7 @@ impl World {
         let table = state.tables.entry(name).or_insert_with(|| GlueTable {
             location,
             rows: 100,
+            created_at: now,
             ..GlueTable::default()
         });
         table.updated_at = now;
