@@ -2,6 +2,7 @@
 
 Usage: browser.py FILE TABLE NEIGHBOUR [TEXT...]
 TABLE must be next to NEIGHBOUR in lineage, and each TEXT must be on the page as it is.
+In a report of several connections, the page is that of the first in the overview.
 """
 
 import os
@@ -95,6 +96,13 @@ def check_screen(browser: Browser, width: int, scheme: Scheme) -> None:
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda request: requests.add(request.url.split("#")[0]))
     page.goto(address)
+    addresses = {address}
+    is_overview = page.locator("#view").count() > 0
+    if is_overview:
+        check_readable(page, f"{picture}-list", "html")
+        page.locator("tbody a").first.click()
+        expect(page.get_by_role("link", name="All connections")).to_be_visible()
+        addresses.add(page.url)
 
     check_readable(page, picture, "html")
     unfold_all(page)
@@ -103,8 +111,9 @@ def check_screen(browser: Browser, width: int, scheme: Scheme) -> None:
         expect(page.locator("main")).to_contain_text(text)
     search_by_keyboard(page, table)
     check_readable(page, f"{picture}-table", "dialog")
-    expect(page.locator("img, iframe, script:not(body > script)")).to_have_count(0)
-    expect(page.locator("script")).to_have_count(2)
+    strays = "img, iframe, script:not(body > script, #view > #data)"
+    expect(page.locator(strays)).to_have_count(0)
+    expect(page.locator("script")).to_have_count(3 if is_overview else 2)
     link_to_table = page.url
     follow_lineage(page, neighbour)
 
@@ -112,7 +121,7 @@ def check_screen(browser: Browser, width: int, scheme: Scheme) -> None:
     page.goto(link_to_table)
     expect(page.locator("#detail-heading")).to_have_text(table)
     assert not faults, faults
-    assert requests == {address}, requests
+    assert requests == addresses, requests
 
     # Without the policy, even an offline page could fetch this.
     fetch = "fetch('data:,x').then(() => 'allowed', () => 'refused')"

@@ -7,6 +7,7 @@ tests:
     input_series:
       - {series: 'up{job="athena-agent"}', values: 1 0 1x60}
       - {series: athena_agent_connection_ready, values: 0 0 1x60}
+      - {series: athena_agent_organization_discovery_failing, values: 0 1 1 0x60}
       - {series: 'athena_agent_delivery_failing{cycle="metrics"}', values: 0 1 1 0x60}
       - {series: 'athena_agent_delivery_given_up_records_total{cycle="metrics"}', values: 0x60}
       - {series: athena_agent_table_last_change_timestamp_seconds, values: 0x60}
@@ -60,6 +61,7 @@ tests:
     interval: 5m
     input_series:
       - {series: 'athena_agent_connection_ready{connection="lake"}', values: 0x60}
+      - {series: 'athena_agent_organization_discovery_failing{organization="acme"}', values: 1x60}
       - {series: 'athena_agent_delivery_failing{connection="lake", cycle="metrics", destination="synq"}', values: 1x60}
       - {series: 'athena_agent_delivery_given_up_records_total{connection="lake", destination="synq"}', values: 0 1x60}
       - {series: 'athena_agent_cycle_interval_seconds{connection="lake", cycle="metrics"}', values: 3600x60}
@@ -74,6 +76,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, connection: lake}
             exp_annotations: {summary: "A cycle of lake keeps failing, or none has finished. /status says why."}
+      - alertname: AthenaAgentDiscoveryFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, organization: acme}
+            exp_annotations: {summary: "The accounts of acme cannot be listed, so no new one is read. /status says why."}
       - alertname: AthenaAgentDestinationFailing
         eval_time: 30m
         exp_alerts:

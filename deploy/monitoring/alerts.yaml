@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: "A cycle of {{ $labels.connection }} keeps failing, or none has finished. /status says why."
 
+      - alert: AthenaAgentDiscoveryFailing
+        expr: athena_agent_organization_discovery_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The accounts of {{ $labels.organization }} cannot be listed, so no new one is read. /status says why."
+
       - alert: AthenaAgentDestinationFailing
         expr: max without (cycle) (athena_agent_delivery_failing) == 1
         for: 30m

@@ -15,6 +15,18 @@ pub fn configured(loaded: &Loaded, id: &str, scraper: &Scraper) -> Result<Checkp
     })
 }
 
+/// The same place, for a document that is not a connection's checkpoint.
+pub fn storage(
+    loaded: &Loaded,
+    id: &str,
+    scraper: &Scraper,
+) -> Result<Box<dyn CheckpointStorage>, Invalid> {
+    Ok(match loaded.checkpoint_object(id)? {
+        Some(url) => Box::new(S3Checkpoint(scraper.document(url))),
+        None => Box::new(ConnectionFolder::new(&loaded.state_dir()?, id)),
+    })
+}
+
 /// Writes a checkpoint in S3 back as it is, which shows the permission and which no running agent minds.
 pub async fn probe_writing(document: Document) -> Result<(), Error> {
     let storage = S3Checkpoint(document);

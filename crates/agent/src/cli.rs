@@ -91,7 +91,7 @@ fn cycles() -> impl TypedValueParser<Value = Cycle> {
 /// Which account and region a command is about.
 #[derive(Args, Clone, Default)]
 pub struct Target {
-    /// The connection, where the config has several
+    /// Where the config has several: a connection, an organization, a pattern such as 'acme-*-eu-west-1', or all
     #[arg(long, global = true, value_name = "ID")]
     pub connection: Option<String>,
     /// The AWS region [default: the config's, else the usual AWS variables']
@@ -242,6 +242,9 @@ pub struct CostFlags {
     /// Add the period before, and rank by the rise
     #[arg(long)]
     pub compare: bool,
+    /// Add up the rows of several connections, instead of showing those of each
+    #[arg(long)]
+    pub sum: bool,
     /// The most rows to show [default: 50 in a table, all in JSON and CSV]
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
@@ -378,7 +381,7 @@ pub struct IamPolicy {
     /// A bucket that holds table data [default: any]
     #[arg(long = "bucket", value_name = "NAME")]
     pub buckets: Vec<String>,
-    /// Where the connection assumes a role: the policy of the agent's own identity, not the role's
+    /// The policy of the agent's own identity, for all connections and organizations, instead of a role's
     #[arg(long)]
     pub own: bool,
     #[command(flatten)]

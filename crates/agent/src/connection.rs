@@ -11,6 +11,7 @@ use athena_agent_store::{Checkpoint, ConnectionFolder};
 use crate::checkpoints;
 use crate::config::{self, Invalid, Loaded};
 use crate::destinations::Destinations;
+use crate::organizations::Discovery;
 use crate::process::Process;
 use crate::source::AwsSource;
 
@@ -50,19 +51,36 @@ impl Connection {
         })
     }
 
-    /// Every enabled connection, with the state that the config names. Hold the state folder's lock to run them.
+    /// Every enabled and discovered connection, with the state that the config names. Hold the state
+    /// folder's lock to run them.
     pub async fn all(
         loaded: &Loaded,
         process: &Process,
         destinations: &Destinations,
+        discoveries: &[Discovery],
     ) -> Result<Vec<Self>, Invalid> {
-        loaded.require_a_connection()?;
         let mut connections = Vec::new();
-        for (id, config) in loaded.enabled() {
-            let builder = Self::builder(loaded, process, id, config)?.sending_to(destinations);
+        for builder in Self::builders(loaded, process, discoveries)? {
+            let builder = builder.sending_to(destinations);
             connections.push(builder.with_configured_state().await?);
         }
         Ok(connections)
+    }
+
+    /// One for every enabled and discovered connection.
+    pub fn builders<'a>(
+        loaded: &'a Loaded,
+        process: &'a Process,
+        discoveries: &[Discovery],
+    ) -> Result<Vec<ConnectionBuilder<'a>>, Invalid> {
+        loaded.require_a_connection()?;
+        let configured = loaded.enabled();
+        let configured = configured.map(|(id, config)| (id.clone(), config.clone()));
+        let discovered = discoveries.iter().flat_map(|it| it.connections(loaded));
+        configured
+            .chain(discovered)
+            .map(|(id, config)| Self::builder(loaded, process, &id, &config))
+            .collect()
     }
 
     pub fn id(&self) -> &str {
@@ -77,7 +95,7 @@ impl ConnectionBuilder<'_> {
     }
 
     /// With the store and the checkpoint that the config names.
-    async fn with_configured_state(self) -> Result<Connection, Invalid> {
+    pub async fn with_configured_state(self) -> Result<Connection, Invalid> {
         let folder = ConnectionFolder::new(&self.loaded.state_dir()?, &self.id);
         let mut source = self.source(&folder).await;
         source.is_agents = true;

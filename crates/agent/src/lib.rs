@@ -17,6 +17,7 @@ mod connection;
 mod daemon;
 mod destinations;
 mod logging;
+mod organizations;
 mod output;
 mod process;
 mod s3_archive;

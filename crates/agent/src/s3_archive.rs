@@ -18,7 +18,7 @@ impl S3Archive {
     /// An archive serves every connection. It takes its region, and any keys or profile, from the first.
     pub async fn new(loaded: &Loaded, process: &Process, folder: S3Url) -> Result<Self, Invalid> {
         let (id, connection) = loaded.first_connection()?;
-        let settings = loaded.scraper_settings(id, connection)?;
+        let settings = loaded.scraper_settings(id, &connection)?;
         let scraper = Scraper::new(settings, process.shared.clone()).await;
         Ok(Self { scraper, folder })
     }

@@ -7,7 +7,7 @@ use athena_agent_model::{HISTORY_KEPT, Pattern, Policy, Prices, Time};
 use athena_agent_store::checkpoint::{Positions, Topic};
 use athena_agent_store::{Checkpoint, ConnectionFolder, Store};
 use chrono::TimeDelta;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::delivery::{Destination, Origin, table_of_id};
 use crate::history::SeenPrepares;
@@ -107,11 +107,22 @@ impl Connection {
     /// It fails if the credentials lead to another account than the checkpoint's.
     pub async fn store(&self) -> Result<Arc<Store>, Error> {
         let instance = self.source.instance().await?;
-        let mut opened = self.opened.clone().lock_owned().await;
+        let opened = self.opened.clone().lock_owned().await;
         self.checkpoints.ensure_open()?;
         if let Some(store) = opened.as_ref().filter(|store| store.is_intact()) {
             return Ok(store.clone());
         }
+        self.limits
+            .opening
+            .run(Box::pin(self.open(opened, instance)))
+            .await
+    }
+
+    async fn open(
+        &self,
+        mut opened: OwnedMutexGuard<Option<Arc<Store>>>,
+        instance: String,
+    ) -> Result<Arc<Store>, Error> {
         self.checkpoints.ensure_instance(&instance).await?;
         let now = self.source.now();
         self.checkpoints

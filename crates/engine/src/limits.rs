@@ -12,6 +12,10 @@ use tokio::sync::Semaphore;
 
 /// A page of long queries takes a few megabytes while it is parsed and stored.
 const MAX_HISTORY_PAGES: usize = 24;
+const MAX_OPENING_STORES: usize = 4;
+const MAX_LISTING_CONNECTIONS: usize = 16;
+/// History is paced for each account, so its readers mostly wait.
+const MAX_HISTORY_CONNECTIONS: usize = 32;
 const MAX_MEASURING_CONNECTIONS: usize = 8;
 const MAX_DELIVERIES: usize = 4;
 
@@ -20,6 +24,10 @@ const MAX_DELIVERIES: usize = 4;
 pub struct Limits {
     /// Bounds the SQLite files that are open.
     pub open_files: OpenFiles,
+    /// Each store that is being opened takes a thread.
+    pub(crate) opening: Gate,
+    pub(crate) listing: Gate,
+    pub(crate) reading_history: Gate,
     pub(crate) history_pages: Gate,
     pub(crate) measuring: Gate,
     deliveries: Arc<Mutex<HashMap<(String, Cycle), Gate>>>,
@@ -30,6 +38,9 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             open_files: OpenFiles::default(),
+            opening: Gate::new(MAX_OPENING_STORES, Duration::from_secs(1)),
+            listing: Gate::new(MAX_LISTING_CONNECTIONS, Duration::from_secs(15)),
+            reading_history: Gate::new(MAX_HISTORY_CONNECTIONS, Duration::from_secs(5)),
             history_pages: Gate::new(MAX_HISTORY_PAGES, Duration::from_secs(5)),
             measuring: Gate::new(MAX_MEASURING_CONNECTIONS, Duration::from_secs(30)),
             deliveries: Arc::default(),

@@ -22,6 +22,7 @@
 mod chart;
 mod findings;
 mod graph;
+mod overview;
 mod page;
 mod spend;
 mod tables;
@@ -32,6 +33,7 @@ use athena_agent_model::{Change, Time};
 use athena_agent_store::{Error, Settings, Transaction};
 
 use findings::FindingList;
+pub use overview::OverviewWriter;
 use spend::{Comparison, Spending};
 use tables::TableList;
 

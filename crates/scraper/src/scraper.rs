@@ -118,13 +118,26 @@ impl Scraper {
         Document::new(self.0.own_s3.clone(), url)
     }
 
+    /// STS gives the same denial for a role that does not exist as for one that does not trust the caller.
+    fn with_role_fix(&self, error: Error) -> Error {
+        let is_denied =
+            error.kind() == ErrorKind::Credentials && error.to_string().contains("AccessDenied");
+        match &self.settings().access.role_arn {
+            Some(role) if is_denied => error.with_note(&format!(
+                "{role} cannot be assumed: create it, let it trust the agent with this `external_id`, and grant the agent `sts:AssumeRole` on it"
+            )),
+            _ => error,
+        }
+    }
+
     async fn identity(&self) -> Result<&Identity, Error> {
         let ask = || async {
             let sts = aws_sdk_sts::Client::new(&self.0.session.working);
             let operation = Operation::GetCallerIdentity;
             let object = "the agent's identity";
             let send = || sts.get_caller_identity().send();
-            let reply = self.0.caller.call(operation, &object, send).await?;
+            let reply = self.0.caller.call(operation, &object, send).await;
+            let reply = reply.map_err(|error| self.with_role_fix(error))?;
             let missing = || Error::new(ErrorKind::Malformed, object, "STS named no account");
             Ok(Identity {
                 account: reply.account.ok_or_else(missing)?,

@@ -12,8 +12,8 @@ use crate::{MemoryBudget, Meter, Quotas};
 
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
-/// What all the scrapers of a process have in common: besides these fields, their HTTP connections
-/// and a limit of 128 calls in flight.
+/// What all the scrapers of a process have in common: besides these fields, their HTTP connections,
+/// the agent's own credentials and a limit of 128 calls in flight.
 #[derive(Clone, Default)]
 pub struct Shared {
     /// Counts their calls.
@@ -28,6 +28,11 @@ pub struct Shared {
 }
 
 impl Shared {
+    /// Makes later scrapers load their credentials and profiles afresh, instead of sharing those of earlier ones.
+    pub async fn forget_credentials(&self) {
+        self.network.identities.clear().await;
+    }
+
     /// Runs work that does harm if it is cut short: it goes on for 5 s after this future is dropped.
     /// Gives `None` if it panicked.
     pub async fn run_with_grace_period<T: Send + 'static>(

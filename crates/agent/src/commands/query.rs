@@ -8,18 +8,23 @@ use itertools::Itertools;
 use tokio::io::AsyncReadExt;
 
 use super::Exit;
-use super::target::only_connection;
+use super::target::Chosen;
 use crate::cli::{Query, QueryFlags};
-use crate::config::{self, Encryption, Invalid, Purpose, Sources};
+use crate::config::{self, Encryption, Invalid, Sources};
 use crate::connection::{Connection, ConnectionBuilder};
 use crate::output::{Cell, Format, Sheet};
 use crate::process::Process;
 
 pub async fn query(flags: Query, sources: &Sources, process: &Process) -> Result<Exit> {
-    let loaded = flags.target.load(sources, Purpose::Local).await?;
-    let (id, mut connection) = only_connection(&loaded)?;
+    let selection = flags.target.select(sources, process).await?;
+    let ([Chosen { id, config, .. }], false) = (selection.chosen.as_slice(), selection.is_group)
+    else {
+        let cause = "`--connection`: a query runs on one connection: give its id";
+        return Err(Invalid(cause.to_owned()).into());
+    };
+    let mut connection = config.clone();
     apply(&flags.settings, &mut connection);
-    let builder = Connection::builder(&loaded, process, &id, &connection)?;
+    let builder = Connection::builder(&selection.loaded, process, id, &connection)?;
     let scraper = builder.scraper().await;
     match &flags.id {
         Some(id) if flags.abort => scraper.stop(id).await?,
@@ -65,7 +70,7 @@ async fn start(scraper: &Scraper, builder: ConnectionBuilder<'_>, flags: &Query)
         super::print(scraper.submit(&statement).await.map_err(explain)? + "\n")?;
     } else if flags.shape {
         let (columns, outcome) = scraper.shape(&statement).await.map_err(explain)?;
-        let mut sheet = Sheet::new(flags.format, ["column", "type"])?;
+        let mut sheet = Sheet::new(flags.format, ["column", "type"]);
         for column in columns {
             sheet.push(vec![
                 Cell::Text(column.name),
@@ -146,7 +151,7 @@ async fn print_rows(mut results: Results, format: Format) -> Result<()> {
     let mut sheet = Sheet::new(
         format,
         results.columns.iter().map(|column| column.name.clone()),
-    )?;
+    );
     while let Some(page) = results.next_page().await? {
         page.into_iter()
             .try_for_each(|row| sheet.push(row.into_iter().map(Cell::Sql).collect()))?;

@@ -4,16 +4,16 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use athena_agent_engine::{Counters, Cycle};
-use athena_agent_report::Report;
+use athena_agent_engine::Cycle;
+use athena_agent_report::{OverviewWriter, Report};
 use chrono::{TimeDelta, Utc};
 use tempfile::NamedTempFile;
 
 use super::Exit;
-use super::show::StoreOpener;
-use super::target::only_connection;
-use crate::cli;
-use crate::config::{Invalid, Purpose, Sources, Span};
+use super::show::{Viewer, Viewers, viewers};
+use super::target::Selection;
+use crate::cli::{self, ShowFormat};
+use crate::config::{Invalid, Sources, Span};
 use crate::output::printable;
 use crate::process::Process;
 
@@ -21,44 +21,92 @@ use crate::process::Process;
 const DEFAULT_PERIOD: TimeDelta = TimeDelta::days(30);
 
 pub async fn report(flags: cli::Report, sources: &Sources, process: &Process) -> Result<Exit> {
-    let loaded = flags.target.load(sources, Purpose::Local).await?;
-    let (id, config) = only_connection(&loaded)?;
+    let selection = flags.target.select(sources, process).await?;
+    let viewers = viewers(&selection, process, ShowFormat::Table, flags.refresh)?;
     let path = flags.output.display().to_string();
     let cannot_write = format!("`--output`: cannot write {path}");
     // Reading AWS can take minutes, so a wrong path is found first.
     let output = OutputFile::create(&flags.output)
         .map_err(|cause| Invalid(format!("{cannot_write}: {cause}")))?;
 
-    let counters = Counters::default();
-    let opener = StoreOpener {
-        loaded: &loaded,
-        process,
-        id: &id,
-        config: &config,
-        is_configured: flags.target.is_as_configured(sources, &id),
-        refresh: flags.refresh,
-        counters: &counters,
+    let mut out = BufWriter::new(output.draft.as_file());
+    let written = match selection.is_group {
+        true => write_overview(&selection, &viewers, flags.since, &mut out).await,
+        false => write_page(&viewers, flags.since, &mut out).await,
     };
-    let deadline = config.schedule.deadline;
-    let opened = tokio::time::timeout(deadline.0, opener.open(&Cycle::ALL, flags.since)).await;
-    let opened = opened
-        .with_context(|| format!("not done in {deadline}, which is `schedule.deadline`"))??;
+    let summary = written.map_err(|error| match error.is::<io::Error>() {
+        true => error.context(cannot_write.clone()),
+        false => error,
+    })?;
+    let flushed = out.into_inner().map(drop).map_err(io::Error::from);
+    flushed
+        .and_then(|()| output.finish())
+        .context(cannot_write)?;
+    writeln!(io::stdout(), "Wrote {}: {summary}", printable(&path))?;
+    Ok(viewers.exit())
+}
 
+/// Gives the page's summary.
+async fn write_page(
+    viewers: &Viewers<'_>,
+    since: Option<Span>,
+    out: &mut impl Write,
+) -> Result<String> {
+    let mut summary = String::new();
+    viewers
+        .each(
+            async |viewer| read(viewer, since).await,
+            async |_, (report, hint)| {
+                summary = format!("{}.{hint}", report.summary());
+                Ok(report.write_html(out)?)
+            },
+        )
+        .await?;
+    Ok(summary)
+}
+
+/// Gives the file's summary.
+async fn write_overview(
+    selection: &Selection,
+    viewers: &Viewers<'_>,
+    since: Option<Span>,
+    out: &mut impl Write,
+) -> Result<String> {
+    let mut overview = OverviewWriter::new(out, Utc::now())?;
+    let mut refresh_hint = "";
+    viewers
+        .each(
+            async |viewer| read(viewer, since).await,
+            async |viewer, (report, hint)| {
+                refresh_hint = refresh_hint.max(hint);
+                Ok(overview.add(&report, viewer.config.name.as_deref())?)
+            },
+        )
+        .await?;
+    for discovery in &selection.discoveries {
+        if let Some(cause) = &discovery.error {
+            overview.add_failure(
+                &format!("The accounts of {}", discovery.organization),
+                cause,
+            );
+        }
+    }
+    for (id, cause) in viewers.failures() {
+        overview.add_failure(id, cause);
+    }
+    Ok(format!("{}.{refresh_hint}", overview.finish()?))
+}
+
+/// The report, and any hint that `--refresh` would read more.
+async fn read(viewer: &Viewer<'_>, since: Option<Span>) -> Result<(Report, &'static str)> {
+    let opened = viewer.store_opener().open(&Cycle::ALL, since).await?;
     let now = Utc::now();
-    let period = now - flags.since.map_or(DEFAULT_PERIOD, Span::delta)..now;
+    let period = now - since.map_or(DEFAULT_PERIOD, Span::delta)..now;
+    let id = viewer.id.to_owned();
     let report = opened
         .store
-        .read(move |store| Report::read(store, &id, &period))
-        .await?;
-    output.write(&report).context(cannot_write)?;
-    writeln!(
-        io::stdout(),
-        "Wrote {}: {}.{}",
-        printable(&path),
-        report.summary(),
-        opened.refresh_hint()
-    )?;
-    Ok(counters.counts().into())
+        .read(move |store| Report::read(store, &id, &period));
+    Ok((report.await?, opened.refresh_hint()))
 }
 
 /// A file that only its owner can read, and that takes its name once it is whole.
@@ -80,10 +128,8 @@ impl OutputFile {
         Ok(Self { draft, path })
     }
 
-    fn write(self, report: &Report) -> io::Result<()> {
-        let mut out = BufWriter::new(self.draft.as_file());
-        report.write_html(&mut out)?;
-        out.into_inner()?.sync_all()?;
+    fn finish(self) -> io::Result<()> {
+        self.draft.as_file().sync_all()?;
         self.draft.persist(&self.path)?;
         Ok(())
     }

@@ -16,6 +16,7 @@ use crate::connection::Connection;
 use crate::daemon::{Daemon, hello};
 use crate::destinations::Destinations;
 use crate::logging::Logging;
+use crate::organizations::{Directory, Discovery, discover_all};
 use crate::process::Process;
 use crate::signals::Stop;
 
@@ -62,10 +63,26 @@ async fn once(
     destinations: &Destinations,
     process: &Process,
 ) -> Result<Exit> {
-    let connections = Connection::all(loaded, process, destinations).await?;
+    // A bad config is found before the state folder is made.
+    Connection::builders(loaded, process, &[])?;
+    loaded.checkpoint_url()?;
+    let directories = Directory::all(loaded, process).await?;
     let state_dir = loaded.state_dir()?;
     let _lock = tokio::task::spawn_blocking(move || StateLock::for_agent(&state_dir)).await??;
-    Ok(run_cycles(&connections, flags).await)
+    let discoveries = directories.iter().map(|it| it.discover_and_save(None));
+    let discoveries = join_all(discoveries).await;
+    let connections = Connection::all(loaded, process, destinations, &discoveries).await?;
+    let exit = run_cycles(&connections, flags).await;
+    Ok(exit.max(exit_of_discoveries(&discoveries)))
+}
+
+fn exit_of_discoveries(discoveries: &[Discovery]) -> Exit {
+    let exit = |discovery: &Discovery| match (&discovery.error, &discovery.list) {
+        (None, _) => Exit::Done,
+        (Some(_), Some(_)) => Exit::Partly,
+        (Some(_), None) => Exit::Failed,
+    };
+    discoveries.iter().map(exit).max().unwrap_or(Exit::Done)
 }
 
 /// Prints all that a destination would get if it had nothing yet.
@@ -74,8 +91,8 @@ async fn dry_run(loaded: &Loaded, flags: &Run, process: &Process) -> Result<Exit
     let reader_gone = CancellationToken::new();
     let destinations = Destinations::dry_run(loaded, Printer(reader_gone.clone()))?;
     let mut connections = Vec::new();
-    for (id, config) in loaded.enabled() {
-        let builder = Connection::builder(loaded, process, id, config)?;
+    let discoveries = discover_all(loaded, process).await?;
+    for builder in Connection::builders(loaded, process, &discoveries)? {
         // The databases that had tables decide whether an object list may be sent.
         let saved = builder.saved_checkpoint().await?;
         let mut checkpoint = Checkpoint::default();
@@ -94,10 +111,16 @@ async fn dry_run(loaded: &Loaded, flags: &Run, process: &Process) -> Result<Exit
     let exit = reader_gone
         .run_until_cancelled(run_cycles(&connections, flags))
         .await;
-    Ok(exit.unwrap_or(Exit::Done))
+    Ok(exit.map_or(Exit::Done, |exit| {
+        exit.max(exit_of_discoveries(&discoveries))
+    }))
 }
 
 async fn run_cycles(connections: &[Connection], flags: &Run) -> Exit {
+    if connections.is_empty() {
+        tracing::error!("there is no account to read");
+        return Exit::Failed;
+    }
     let exit_of = |(_, report): (Cycle, Report)| match report.error {
         Some(_) => Exit::Failed,
         None => report.counts.into(),

@@ -117,7 +117,7 @@ impl Conformer<'_> {
         for (written, value) in entries {
             let (key, key_schema) = match known_keys {
                 Some(known) => find_key(known, &written, path)?,
-                // Only `connections` and `destinations` have keys that the user chooses.
+                // Only `connections`, `organizations` and `destinations` have keys that the user chooses.
                 None => (&written, &schema["additionalProperties"]),
             };
             let path = child(path, key);
@@ -131,10 +131,10 @@ impl Conformer<'_> {
                 // An empty pattern matches everything, so one that is empty by accident would widen the scope.
                 return Err(at(&path, "is empty: write a name, or `\"*\"` for all"));
             } else if known_keys.is_none() {
-                let needed = if path.starts_with("destinations.") {
-                    "`openlineage` or `files`"
-                } else {
-                    "`athena.region`"
+                let needed = match path.split('.').next() {
+                    Some("destinations") => "`openlineage` or `files`",
+                    Some("organizations") => "`role_name` and `regions`",
+                    _ => "`athena.region`",
                 };
                 return Err(at(&path, &format!("is empty: give it {needed}")));
             }

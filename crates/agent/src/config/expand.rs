@@ -11,7 +11,7 @@ static REFERENCE: LazyLock<Regex> =
 /// A secret may hold a `$`, so a name without braces is a variable only when it is the whole value.
 static BARE_REFERENCE: LazyLock<Regex> = LazyLock::new(|| regex(r"^\$([A-Za-z_]\w*)$"));
 
-fn regex(pattern: &str) -> Regex {
+pub(super) fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is a constant")
 }
 

@@ -1,16 +1,21 @@
 //! Finds the config file, and layers it with the environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use figment::Figment;
 use figment::providers::Serialized;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::conform::{Conformer, folded};
-use super::overrides::{self, Names, Override, has_key};
-use super::{Config, Invalid, Secret, schema, yaml};
+use super::conform::Conformer;
+use super::overrides::{self, Override, has_key};
+use super::prepare::{
+    accept_bare_connections, empty_disabled_connections, has_synq_keys, names,
+    openlineage_sections, remove_backend_credentials, remove_consumer_secrets,
+    remove_other_warehouses,
+};
+use super::{Config, Invalid, Secret, defaults, parse_member_id, schema, yaml};
 
 const USUAL_FILES: [&str; 2] = ["agent.yaml", "/etc/athena-agent/agent.yaml"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -20,23 +25,6 @@ const SYNQ_VARIABLES: [(&str, &str); 4] = [
     ("SYNQ_CLIENT_SECRET", "client_secret"),
     ("SYNQ_API_ENDPOINT", "endpoint"),
     ("SYNQ_API_URL", "endpoint"),
-];
-/// What SYNQ's own agent can connect to.
-const OTHER_WAREHOUSES: [&str; 14] = [
-    "bigquery",
-    "clickhouse",
-    "databricks",
-    "db2",
-    "duckdb",
-    "fabric",
-    "motherduck",
-    "mssql",
-    "mysql",
-    "oracle",
-    "postgres",
-    "redshift",
-    "snowflake",
-    "trino",
 ];
 
 /// Where a config comes from.
@@ -64,6 +52,8 @@ pub struct Loaded {
     /// To be logged once logging is set up.
     pub warnings: Vec<String>,
     pub variables: BTreeMap<String, String>,
+    /// The dotted keys that each connection has from `connection_defaults`.
+    pub(super) inherited_keys: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Sources {
@@ -101,6 +91,9 @@ impl Sources {
             .map_err(in_file)?;
 
         // What will not be used is removed before it is checked, so that its variables need not be set.
+        if let Some(keys) = file.as_object_mut() {
+            keys.retain(|key, _| !key.starts_with("x-") && !key.starts_with("X-"));
+        }
         let had_backend_credentials =
             purpose == Purpose::Local && remove_backend_credentials(&mut file);
         for keys in openlineage_sections(&mut file) {
@@ -110,13 +103,20 @@ impl Sources {
         }
         let warnings = remove_other_warehouses(&mut file);
         let overrides = overrides::read(&self.variables, &names(&mut file), &schema)?;
+        accept_bare_connections(&mut file, &overrides);
         empty_disabled_connections(&mut file, &overrides, &expanding);
 
         let mut file = expanding.conform(file, &schema, "").map_err(in_file)?;
         // Where `connections` is itself a variable, its ids are known only now.
         let overrides = overrides::read(&self.variables, &names(&mut file), &schema)?;
         overrides::check_no_list_is_lost(&file, &overrides)?;
-        let mut config = self.merge(&file, &overrides, &origin)?;
+        let layered = self.layer(&file, &overrides);
+        // Each value is checked where it was written, before any is copied to a connection.
+        let mut config = extract(&layered, &overrides, &origin)?;
+        for organization in config.organizations.values_mut() {
+            organization.normalize();
+        }
+        let inherited_keys = complete_connections(&mut config, &layered).map_err(in_file)?;
         self.fill_from_openlineage_variables(&mut config)?;
         let synq = &config.synq;
         let has_synq = had_backend_credentials
@@ -124,21 +124,19 @@ impl Sources {
             || synq.client_secret.is_some()
             || has_synq_keys(&file)
             || overrides.iter().any(|layer| has_synq_keys(&layer.tree));
-        Ok(Loaded {
+        let loaded = Loaded {
             config,
             has_synq,
             origin,
             warnings,
             variables: self.variables.clone(),
-        })
+            inherited_keys,
+        };
+        loaded.check_organizations()?;
+        Ok(loaded)
     }
 
-    fn merge(
-        &self,
-        file: &Value,
-        overrides: &[Override<'_>],
-        origin: &str,
-    ) -> Result<Config, Invalid> {
+    fn layer(&self, file: &Value, overrides: &[Override<'_>]) -> Figment {
         let layers = [file]
             .into_iter()
             .chain(overrides.iter().map(|layer| &layer.tree));
@@ -147,17 +145,7 @@ impl Sources {
             .fold(Figment::new(), |merged, tree| {
                 merged.merge(Serialized::defaults(tree))
             });
-        self.with_synq_variables(merged).extract().map_err(|error| {
-            let last_to_set = overrides
-                .iter()
-                .rfind(|layer| has_key(&layer.tree, &error.path));
-            let source = last_to_set.map_or(origin, |layer| layer.variable);
-            Invalid(format!(
-                "{source}: `{}`: {}",
-                error.path.join("."),
-                error.kind
-            ))
-        })
+        self.with_synq_variables(merged)
     }
 
     /// The variables of OpenLineage's own clients are often set for other programs. So they fill
@@ -195,6 +183,39 @@ impl Sources {
     }
 }
 
+fn extract(layered: &Figment, overrides: &[Override<'_>], origin: &str) -> Result<Config, Invalid> {
+    layered.extract().map_err(|error| {
+        let last_to_set = overrides
+            .iter()
+            .rfind(|layer| has_key(&layer.tree, &error.path));
+        let source = last_to_set.map_or(origin, |layer| layer.variable);
+        let key = error.path.join(".");
+        Invalid(format!("{source}: `{key}`: {}", error.kind))
+    })
+}
+
+/// Gives each connection what its organization and `connection_defaults` add, and tells which keys are defaults.
+fn complete_connections(
+    config: &mut Config,
+    layered: &Figment,
+) -> Result<BTreeMap<String, BTreeSet<String>>, String> {
+    let tree: Value = layered.extract().map_err(|error| error.kind.to_string())?;
+    let mut inherited_keys = BTreeMap::new();
+    for (id, connection) in &mut config.connections {
+        let mut keys = tree["connections"][id].clone();
+        for (name, organization) in &config.organizations {
+            if let Some((account, region)) = parse_member_id(name, id) {
+                organization.complete(&mut keys, account, region);
+            }
+        }
+        let inherited = defaults::inherit(&mut keys, &tree["connection_defaults"]);
+        inherited_keys.insert(id.clone(), inherited);
+        *connection =
+            serde_json::from_value(keys).map_err(|cause| format!("`connections.{id}`: {cause}"))?;
+    }
+    Ok(inherited_keys)
+}
+
 fn read(path: &Path) -> Result<Value, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
@@ -207,113 +228,4 @@ fn read(path: &Path) -> Result<Value, String> {
         .ok()
         .filter(|text| !text.contains('\0'));
     yaml::parse(&text.ok_or("not UTF-8 text: save it as UTF-8")?)
-}
-
-/// The value of a key, however that is spelled.
-fn value_of<'a>(tree: &'a mut Value, name: &str) -> Option<&'a mut Value> {
-    let mut entries = tree.as_object_mut()?.iter_mut();
-    entries
-        .find(|(key, _)| folded(key) == name)
-        .map(|(_, value)| value)
-}
-
-fn section<'a>(file: &'a mut Value, name: &str) -> Option<&'a mut Map<String, Value>> {
-    value_of(file, name)?.as_object_mut()
-}
-
-fn names(file: &mut Value) -> Names {
-    let mut keys_of = |name| {
-        section(file, name)
-            .into_iter()
-            .flatten()
-            .map(|(key, _)| key.clone())
-            .collect()
-    };
-    Names {
-        connections: keys_of("connections"),
-        destinations: keys_of("destinations"),
-    }
-}
-
-/// The keys of each OpenLineage destination. A bare `openlineage:` declares one that has none.
-fn openlineage_sections(file: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
-    let destinations = section(file, "destinations").into_iter().flatten();
-    destinations.filter_map(|(_, destination)| {
-        let keys = value_of(destination, "openlineage")?;
-        if keys.is_null() || keys == "" {
-            *keys = Map::new().into();
-        }
-        keys.as_object_mut()
-    })
-}
-
-/// A consumer's URL stays if it can be expanded, so that a dry run checks it.
-fn remove_consumer_secrets(keys: &mut Map<String, Value>, expanding: &Conformer<'_>) {
-    let text = serde_json::json!({"type": "string"});
-    keys.retain(|key, value| match folded(key).as_str() {
-        "apikey" => false,
-        "url" => expanding.conform(value.clone(), &text, "").is_ok(),
-        _ => true,
-    });
-}
-
-/// Tells whether there were any.
-fn remove_backend_credentials(file: &mut Value) -> bool {
-    section(file, "synq").is_some_and(|synq| {
-        let keys = synq.len();
-        synq.retain(|key, _| !folded(key).starts_with("client"));
-        synq.len() < keys
-    })
-}
-
-/// `synq.ca_file` serves AWS too, so it does not count.
-fn has_synq_keys(tree: &Value) -> bool {
-    let mut keys = tree["synq"].as_object().into_iter().flatten();
-    keys.any(|(key, _)| key != "ca_file")
-}
-
-/// Gives a warning for each connection that it removes.
-fn remove_other_warehouses(file: &mut Value) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if let Some(connections) = section(file, "connections") {
-        connections.retain(|id, connection| {
-            let mut kinds = ["athena"].into_iter().chain(OTHER_WAREHOUSES);
-            match kinds.find(|kind| value_of(connection, kind).is_some()) {
-                None | Some("athena") => true,
-                Some(kind) => {
-                    warnings.push(format!(
-                        "connection `{id}` is skipped: it is for {kind}, not Athena"
-                    ));
-                    false
-                }
-            }
-        });
-    }
-    warnings
-}
-
-/// Leaves only the name of each connection that is still disabled once the overrides apply.
-fn empty_disabled_connections(
-    file: &mut Value,
-    overrides: &[Override<'_>],
-    expanding: &Conformer<'_>,
-) {
-    let boolean = serde_json::json!({"type": "boolean"});
-    for (id, connection) in section(file, "connections").into_iter().flatten() {
-        let mut latest_first = overrides.iter().rev();
-        let by_variable =
-            latest_first.find_map(|layer| layer.tree["connections"][id]["disabled"].as_bool());
-        let written = value_of(connection, "disabled")
-            .cloned()
-            .unwrap_or_default();
-        // A flag that cannot be read is reported when the whole file is checked.
-        let by_file = expanding
-            .conform(written, &boolean, "")
-            .is_ok_and(|flag| flag == true);
-        if by_variable.unwrap_or(by_file)
-            && let Some(keys) = connection.as_object_mut()
-        {
-            keys.retain(|key, _| matches!(folded(key).as_str(), "disabled" | "name"));
-        }
-    }
 }

@@ -2,10 +2,13 @@
 
 mod conform;
 mod connection;
+mod defaults;
 mod destinations;
 mod expand;
 mod load;
+mod organization;
 mod overrides;
+mod prepare;
 mod reference;
 mod resolve;
 mod schedule;
@@ -24,6 +27,7 @@ use serde::{Deserialize, Serialize};
 pub use connection::{Connection, Encryption, Obfuscation, Schedules};
 pub use destinations::{ArchiveLocation, DestinationSettings};
 pub use load::{Loaded, Purpose, Sources};
+pub use organization::{Organization, account_list_id, is_account_id, parse_member_id, partition};
 pub use reference::{reference, schema};
 pub use schedule::Schedule;
 pub use values::{AdminAddress, ScanLimit, Secret, Size, Span, TableSelection};
@@ -31,6 +35,7 @@ pub use values::{AdminAddress, ScanLimit, Secret, Size, Span, TableSelection};
 /// The configuration of athena-agent.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("patternProperties" = {"^[xX]-": true}))]
 pub struct Config {
     /// The process itself.
     pub agent: Agent,
@@ -44,6 +49,10 @@ pub struct Config {
     pub tasks: Tasks,
     /// What AWS charges, in US dollars. The defaults are those of us-east-1.
     pub prices: PriceList,
+    /// Any key of a connection, for all of them. A connection's own value wins, but `scope.exclude` rules add up.
+    pub connection_defaults: Option<Connection>,
+    /// AWS organizations, by names of your choice. Each account and region becomes the connection `ID-ACCOUNT-REGION`.
+    pub organizations: BTreeMap<String, Organization>,
     /// The accounts and regions to read, by the connection id that the backend knows.
     pub connections: BTreeMap<String, Connection>,
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::Invalid;
 use super::conform::Conformer;
+use super::{Invalid, parse_member_id};
 
 const PREFIX: &str = "ATHENA_AGENT_";
 
@@ -19,9 +19,10 @@ pub(super) struct Override<'a> {
     depth: usize,
 }
 
-/// The names that the file gives to its connections and destinations.
+/// The names that the file gives to its connections, organizations and destinations.
 pub(super) struct Names {
     pub connections: Vec<String>,
+    pub organizations: Vec<String>,
     pub destinations: Vec<String>,
 }
 
@@ -43,9 +44,16 @@ pub(super) fn read<'a>(
         let invalid = |cause: String| Invalid(format!("{variable}: {cause}"));
         let path = path.to_lowercase();
         let mut keys: Vec<&str> = path.split("__").collect();
+        let member = keys
+            .get(1)
+            .and_then(|id| member_meant(id, &names.organizations));
         match keys.as_mut_slice() {
             ["connections", id, ..] => {
-                *id = name_meant(id, "connections", &names.connections).map_err(invalid)?
+                let written = member.as_deref().unwrap_or(id);
+                *id = name_meant(written, "connections", &names.connections).map_err(invalid)?
+            }
+            ["organizations", id, ..] => {
+                *id = name_meant(id, "organizations", &names.organizations).map_err(invalid)?
             }
             ["destinations", id, ..] => {
                 *id = name_meant(id, "destinations", &names.destinations).map_err(invalid)?
@@ -89,6 +97,19 @@ fn name_meant<'a>(written: &'a str, section: &str, ids: &'a [String]) -> Result<
             similar.iter().map(|id| format!("`{id}`")).join(", ")
         )),
     }
+}
+
+/// `ACME_111111111111_EU_WEST_1` means that connection of the organization `acme`.
+fn member_meant(written: &str, organizations: &[String]) -> Option<String> {
+    let dashed = |id: &str| {
+        id.to_lowercase()
+            .replace(|c: char| !c.is_alphanumeric(), "-")
+    };
+    let written = dashed(written);
+    organizations.iter().find_map(|name| {
+        let (account, region) = parse_member_id(&dashed(name), &written)?;
+        Some(format!("{name}-{account}-{region}"))
+    })
 }
 
 /// A variable such as `…__SCOPE__EXCLUDE__TABLE` makes a list of one rule. It reads as if it set one

@@ -29,7 +29,11 @@ pub fn reference() -> String {
 }
 
 fn section(page: &mut String, path: &str, schema: &Value) {
-    // The entries of `connections` or `destinations` all have the same keys, which are shown once.
+    if path == "connection_defaults" {
+        let _ = write!(page, "\n## `{path}`\n\n{}\n", meaning(schema));
+        return;
+    }
+    // The entries of `connections`, `organizations` or `destinations` all have the same keys, which are shown once.
     let entry = &schema["additionalProperties"];
     let (path, keys) = if entry.is_object() {
         (format!("{path}.ID"), &entry["properties"])

@@ -6,7 +6,9 @@ use athena_agent_destinations::synq::{self, ClientSecret, Synq};
 use athena_agent_model::{HISTORY_KEPT, Policy};
 use athena_agent_scraper::{Prices, S3Url};
 use athena_agent_store::ConnectionFolder;
+use itertools::Itertools;
 
+use super::scraper_settings::scope_warnings;
 use super::{Connection, Invalid, Loaded, Obfuscation};
 
 /// Replaces a leading `~`, as a shell would.
@@ -30,16 +32,26 @@ impl Loaded {
             .filter(|(_, connection)| !connection.disabled)
     }
 
-    /// The enabled connection whose id sorts first.
-    pub fn first_connection(&self) -> Result<(&String, &Connection), Invalid> {
-        let cause = "there is no enabled Athena connection: add one with `athena.region`";
-        self.enabled()
-            .next()
-            .ok_or_else(|| self.invalid("connections", cause))
+    /// The enabled connection whose id sorts first, else the identity that lists the first organization.
+    pub fn first_connection(&self) -> Result<(&String, Connection), Invalid> {
+        let cause = "there is no enabled Athena connection: add one with `athena.region`, or add `organizations`";
+        let configured = self.enabled().map(|(id, config)| (id, config.clone()));
+        let listers = self.organizations();
+        let listers = listers.map(|(name, organization)| (name, self.lister(organization)));
+        let first = configured.chain(listers).next();
+        first.ok_or_else(|| self.invalid("connections", cause))
     }
 
     pub fn require_a_connection(&self) -> Result<(), Invalid> {
         self.first_connection().map(drop)
+    }
+
+    /// Where a connection's dotted `key` was written. One that was discovered has only the defaults.
+    pub(super) fn key_path(&self, id: &str, key: &str) -> String {
+        match self.inherited_keys.get(id) {
+            Some(inherited) if !inherited.contains(key) => format!("connections.{id}.{key}"),
+            _ => format!("connection_defaults.{key}"),
+        }
     }
 
     pub fn state_dir(&self) -> Result<PathBuf, Invalid> {
@@ -124,12 +136,22 @@ impl Loaded {
         for warning in &self.warnings {
             tracing::warn!("{warning}");
         }
-        for (id, connection) in self.enabled() {
-            if connection.query_logs.lookback.delta() > HISTORY_KEPT {
-                tracing::warn!(
-                    "`connections.{id}.query_logs.lookback` reaches past the 45 days that Athena keeps history for, so nothing older is read"
-                );
+        let configured = self.enabled().map(|(id, config)| (id, config.clone()));
+        let discovered = self.organizations();
+        let discovered = discovered.map(|(name, organization)| (name, self.lister(organization)));
+        let mut warnings = Vec::new();
+        for (id, config) in configured.chain(discovered) {
+            warnings.extend(scope_warnings(&config.athena));
+            if config.query_logs.lookback.delta() > HISTORY_KEPT {
+                let key = self.key_path(id, "query_logs.lookback");
+                warnings.push(format!(
+                    "`{key}` reaches past the 45 days that Athena keeps history for, so nothing older is read"
+                ));
             }
+        }
+        // What the connections have from the defaults is said once.
+        for warning in warnings.iter().unique() {
+            tracing::warn!("{warning}");
         }
     }
 

@@ -3,14 +3,23 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use athena_agent_model::Rule;
+use athena_agent_model::{Pattern, Rule, Scope};
 use athena_agent_scraper::{self as scraper, Access, QuerySettings, S3Url, Settings, StaticKeys};
 
 use super::connection::Athena;
 use super::{Connection, Encryption, Invalid, Loaded, Obfuscation};
 
+const RULE_MEANING: &str =
+    "in a rule `database` is the data catalog, and `schema` the Glue database";
 /// The ages that Athena accepts for a reused result.
 const REUSE_AGES: RangeInclusive<Duration> = Duration::from_mins(1)..=Duration::from_hours(7 * 24);
+
+pub(super) const ID_RULE: &str =
+    "an id must not be empty, or hold quotes, backslashes or control characters";
+
+pub(super) fn is_id(text: &str) -> bool {
+    !text.is_empty() && !text.contains(|c: char| c.is_control() || c == '"' || c == '\\')
+}
 
 /// A key of a connection, and what is wrong with it.
 struct KeyError {
@@ -27,13 +36,16 @@ fn invalid<T>(key: &'static str, cause: impl Into<String>) -> Result<T, KeyError
 
 impl Loaded {
     pub fn scraper_settings(&self, id: &str, connection: &Connection) -> Result<Settings, Invalid> {
-        let path = format!("connections.{id}");
-        if id.is_empty() || id.contains(|c: char| c.is_control() || c == '"' || c == '\\') {
-            let cause =
-                "an id must not be empty, or hold quotes, backslashes or control characters";
-            return Err(self.invalid(&path, cause));
+        if !is_id(id) {
+            return Err(self.invalid(&format!("connections.{id}"), ID_RULE));
         }
-        let in_connection = |KeyError { key, cause }| self.invalid(&format!("{path}.{key}"), cause);
+        let in_connection = |KeyError { key, cause }| self.invalid(&self.key_path(id, key), cause);
+        // Its rules are mixed with the connection's own, so they are checked first where they were written.
+        if let Some(defaults) = &self.config.connection_defaults {
+            check_rule_names(&defaults.athena.scope).map_err(|KeyError { key, cause }| {
+                self.invalid(&format!("connection_defaults.{key}"), cause)
+            })?;
+        }
         let Connection {
             athena,
             catalog,
@@ -123,8 +135,6 @@ fn check_role(athena: &Athena) -> Result<(), KeyError> {
 
 /// A rule that cannot match would silently drop every table, or hide none.
 fn check_scope(athena: &Athena) -> Result<(), KeyError> {
-    const MEANING: &str =
-        "in a rule `database` is the data catalog, and `schema` the Glue database";
     if athena.catalog.is_empty() {
         return invalid(
             "athena.catalog",
@@ -132,36 +142,41 @@ fn check_scope(athena: &Athena) -> Result<(), KeyError> {
         );
     }
     let scope = &athena.scope;
-    let rules = || scope.include.iter().chain(&scope.exclude);
-    let mut names = rules().flat_map(|rule| [rule.schema.as_str(), rule.table.as_str()]);
-    if let Some(name) = names.find(|name| name.contains(['.', ','])) {
-        let fix = "give `schema` and `table` one each, in a rule of their own";
+    check_rule_names(scope)?;
+    if !scope.include.is_empty() && !scope.include.iter().any(|rule| may_match(athena, rule)) {
         return invalid(
             "athena.scope",
-            format!("`{name}` is more than one name: {fix}"),
-        );
-    }
-    let may_match = |rule: &Rule| {
-        let mut catalogs = athena.catalog.iter();
-        catalogs.any(|catalog| {
-            catalog
-                .exact()
-                .is_none_or(|name| rule.database.matches(name))
-        })
-    };
-    if !scope.include.is_empty() && !scope.include.iter().any(may_match) {
-        return invalid(
-            "athena.scope",
-            format!("no `include` rule matches `athena.catalog`: {MEANING}"),
-        );
-    }
-    for rule in rules().filter(|rule| !may_match(rule)) {
-        let catalog = rule.database.as_str();
-        tracing::warn!(
-            "the scope's rule for `{catalog}` matches no catalog that is read: {MEANING}"
+            format!("no `include` rule matches `athena.catalog`: {RULE_MEANING}"),
         );
     }
     Ok(())
+}
+
+fn check_rule_names(scope: &Scope) -> Result<(), KeyError> {
+    let rules = scope.include.iter().chain(&scope.exclude);
+    let mut names = rules.flat_map(|rule| [rule.schema.as_str(), rule.table.as_str()]);
+    let Some(name) = names.find(|name| name.contains(['.', ','])) else {
+        return Ok(());
+    };
+    let fix = "give `schema` and `table` one each, in a rule of their own";
+    invalid(
+        "athena.scope",
+        format!("`{name}` is more than one name: {fix}"),
+    )
+}
+
+fn may_match(athena: &Athena, rule: &Rule) -> bool {
+    let mut names = athena.catalog.iter().map(Pattern::exact);
+    names.any(|name| name.is_none_or(|name| rule.database.matches(name)))
+}
+
+/// One for each rule that names no catalog that is read.
+pub(super) fn scope_warnings(athena: &Athena) -> impl Iterator<Item = String> {
+    let rules = athena.scope.include.iter().chain(&athena.scope.exclude);
+    rules.filter(|rule| !may_match(athena, rule)).map(|rule| {
+        let catalog = rule.database.as_str();
+        format!("the scope's rule for `{catalog}` matches no catalog that is read: {RULE_MEANING}")
+    })
 }
 
 fn query_settings(connection: &Connection) -> Result<QuerySettings, KeyError> {

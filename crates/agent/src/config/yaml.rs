@@ -23,6 +23,7 @@ pub(super) fn parse(text: &str) -> Result<Value, String> {
         line: 1,
         anchors: HashMap::new(),
         bytes: 0,
+        anchored_bytes: 0,
     };
     reader
         .document()
@@ -35,6 +36,17 @@ struct Reader<'a> {
     /// Each anchor's value, with its share of `bytes`.
     anchors: HashMap<usize, (Value, usize)>,
     bytes: usize,
+    /// The size of `anchors`, which hold a value once for each anchor around it.
+    anchored_bytes: usize,
+}
+
+fn depth_of(value: &Value) -> usize {
+    let deepest = match value {
+        Value::Array(items) => items.iter().map(depth_of).max(),
+        Value::Object(entries) => entries.values().map(depth_of).max(),
+        _ => None,
+    };
+    deepest.map_or(0, |depth| depth + 1)
 }
 
 impl<'a> Reader<'a> {
@@ -75,12 +87,17 @@ impl<'a> Reader<'a> {
         Ok(Some(self.next()?).filter(|event| event != end))
     }
 
-    fn value(&mut self, event: Event<'a>, depth: usize) -> Result<Value, String> {
-        if depth > MAX_DEPTH || self.bytes > MAX_EXPANDED_BYTES {
+    fn check_limits(&self, depth: usize) -> Result<(), String> {
+        if depth > MAX_DEPTH || self.bytes.max(self.anchored_bytes) > MAX_EXPANDED_BYTES {
             return Err(format!(
                 "nested more than {MAX_DEPTH} deep, or over 16 MiB with its aliases written out"
             ));
         }
+        Ok(())
+    }
+
+    fn value(&mut self, event: Event<'a>, depth: usize) -> Result<Value, String> {
+        self.check_limits(depth)?;
         let before = self.bytes;
         self.bytes += BYTES_PER_VALUE;
         let (value, anchor) = match event {
@@ -100,6 +117,7 @@ impl<'a> Reader<'a> {
                     .get(&anchor)
                     .ok_or("an alias of its own parent")?;
                 self.bytes += bytes;
+                self.check_limits(depth + depth_of(value))?;
                 (value.clone(), NO_ANCHOR)
             }
             Event::SequenceStart(anchor, _) => {
@@ -113,6 +131,8 @@ impl<'a> Reader<'a> {
             _ => return Err("the file ends too early".to_owned()),
         };
         if anchor != NO_ANCHOR {
+            self.anchored_bytes += self.bytes - before;
+            self.check_limits(depth)?;
             self.anchors
                 .insert(anchor, (value.clone(), self.bytes - before));
         }

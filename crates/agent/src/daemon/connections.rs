@@ -78,6 +78,16 @@ impl Connections {
         Ok(())
     }
 
+    /// Stops one connection and closes its state, which stays where it is.
+    pub async fn remove(&self, id: &str) {
+        let Some(running) = self.running.lock().remove(id) else {
+            return;
+        };
+        running.stop().await;
+        running.connection.engine.close().await;
+        self.registry.remove(id);
+    }
+
     pub async fn stop_all(&self) {
         join_all(self.all().iter().map(|running| running.stop())).await;
     }

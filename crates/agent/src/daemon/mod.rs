@@ -4,6 +4,7 @@ mod admin;
 mod connections;
 mod cron;
 mod lake;
+mod members;
 mod prometheus;
 mod registry;
 mod scan_budget;
@@ -28,10 +29,12 @@ use crate::config::{Invalid, Loaded, Purpose, Sources};
 use crate::connection::Connection;
 use crate::destinations::Destinations;
 use crate::logging::Logging;
+use crate::organizations::Directory;
 use crate::process::Process;
 use crate::signals::Stop;
 use connections::Connections;
 use cron::CronTicks;
+use members::{AccountWatcher, Discoveries};
 use registry::StatusRegistry;
 pub use tasks::hello;
 
@@ -53,15 +56,21 @@ pub struct Daemon<'a> {
 struct Plan {
     loaded: Loaded,
     destinations: Destinations,
+    directories: Vec<Directory>,
+    /// The accounts that are known already, which start without waiting for AWS.
+    discoveries: Discoveries,
     connections: Vec<Connection>,
 }
 
 /// All that one config runs.
 struct Generation {
+    loaded: Loaded,
+    registry: Arc<StatusRegistry>,
     connections: Arc<Connections>,
+    accounts: AccountWatcher,
+    discoveries: Discoveries,
     destinations: Destinations,
     task_stream: Option<(AbortOnDropHandle<Backlog>, oneshot::Sender<Ending>)>,
-    tenant: Tenant,
 }
 
 /// Whose tasks are served: the backend's endpoint, and the client's id.
@@ -75,7 +84,11 @@ fn tenant(loaded: &Loaded) -> Tenant {
 impl Daemon<'_> {
     pub async fn run(self, loaded: Loaded, stop: &mut Stop) -> Result<()> {
         let mut hang_up = signal(SignalKind::hangup())?;
-        let plan = self.plan(loaded).await?;
+        let nothing_known = Discoveries::new();
+        let plan = tokio::select! {
+            plan = self.plan(loaded, &nothing_known) => plan?,
+            () = stop.requested() => return Ok(()),
+        };
         let first = plan.loaded.clone();
         let state_dir = first.state_dir()?;
         let _lock = tokio::select! {
@@ -99,10 +112,14 @@ impl Daemon<'_> {
             tokio::select! {
                 () = stop.requested() => break,
                 _ = hang_up.recv() => systemd::reloading(),
+                Some(discovery) = running.accounts.next() => {
+                    running.follow(discovery, self.process).await;
+                    continue;
+                }
             }
-            match self.reload(&first).await {
+            match self.reload(&first, &running.discoveries).await {
                 Ok(plan) => {
-                    let backlog = if running.tenant == tenant(&plan.loaded) {
+                    let backlog = if tenant(&running.loaded) == tenant(&plan.loaded) {
                         running.stop(Ending::Reload, self.process).await
                     } else {
                         running.stop(Ending::Shutdown, self.process).await;
@@ -124,20 +141,25 @@ impl Daemon<'_> {
         Ok(())
     }
 
-    async fn plan(&self, loaded: Loaded) -> Result<Plan, Invalid> {
+    async fn plan(&self, loaded: Loaded, known: &Discoveries) -> Result<Plan, Invalid> {
         let destinations = match self.purpose {
             Purpose::Backend => Destinations::configured(&loaded, self.process).await?,
             Purpose::Local => Destinations::default(),
         };
-        let connections = Connection::all(&loaded, self.process, &destinations).await?;
+        let directories = Directory::all(&loaded, self.process).await?;
+        let discoveries = members::recall(&directories, known).await;
+        let recalled: Vec<_> = discoveries.values().cloned().collect();
+        let connections = Connection::all(&loaded, self.process, &destinations, &recalled).await?;
         Ok(Plan {
             loaded,
             destinations,
+            directories,
+            discoveries,
             connections,
         })
     }
 
-    async fn reload(&self, first: &Loaded) -> Result<Plan, Invalid> {
+    async fn reload(&self, first: &Loaded, known: &Discoveries) -> Result<Plan, Invalid> {
         let loaded = self.sources.load(self.purpose)?;
         if loaded.state_dir()? != first.state_dir()? {
             return Err(loaded.invalid("state.dir", "changes only with a restart"));
@@ -152,7 +174,8 @@ impl Daemon<'_> {
             );
         }
         loaded.log_warnings();
-        self.plan(loaded).await
+        self.process.shared.forget_credentials().await;
+        self.plan(loaded, known).await
     }
 
     async fn start(
@@ -165,7 +188,7 @@ impl Daemon<'_> {
         self.logging.set_level(plan.loaded.config.agent.log_level);
         let warnings = self.logging.warnings();
         let ids: Vec<_> = plan.connections.iter().map(Connection::id).collect();
-        registry.configure(&plan.loaded, &plan.destinations, &ids);
+        registry.configure(&plan.loaded, &plan.destinations, &ids, &plan.discoveries);
         let connections = Arc::new(Connections::new(
             self.cycles.clone(),
             registry.clone(),
@@ -175,18 +198,20 @@ impl Daemon<'_> {
             connections.start(connection).await?;
         }
         cron.remove_unused().await;
-        let tenant = tenant(&plan.loaded);
         let task_stream = plan.destinations.synq.clone().map(|synq| {
             let (stop_sender, stop) = oneshot::channel();
-            let tasks = tasks::Tasks::new(plan.loaded, connections.clone());
+            let tasks = tasks::Tasks::new(plan.loaded.clone(), connections.clone());
             let stream = tokio::spawn(tasks.serve(synq, warnings, backlog, stop));
             (AbortOnDropHandle::new(stream), stop_sender)
         });
         Ok(Generation {
+            loaded: plan.loaded,
+            registry: registry.clone(),
             connections,
+            accounts: AccountWatcher::start(plan.directories, &plan.discoveries),
+            discoveries: plan.discoveries,
             destinations: plan.destinations,
             task_stream,
-            tenant,
         })
     }
 }
@@ -194,6 +219,7 @@ impl Daemon<'_> {
 impl Generation {
     /// Cycles are simply dropped: a position covers only what was accepted, so the rest is sent later.
     async fn stop(self, ending: Ending, process: &Process) -> Backlog {
+        drop(self.accounts);
         let stop_tasks = async {
             let (stream, stop) = self.task_stream?;
             _ = stop.send(ending);

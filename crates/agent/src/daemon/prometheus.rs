@@ -12,7 +12,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::status::{CycleStatus, DeliveryStatus, Status};
+use super::status::{CycleStatus, DeliveryStatus, OrganizationStatus, Status};
 
 const STATUSES: [QueryStatus; 3] = [
     QueryStatus::Success,
@@ -31,6 +31,7 @@ pub(super) fn encode(status: &Status) -> String {
     let mut registry = Registry::with_prefix("athena_agent");
     let all = [
         of_process,
+        of_organizations,
         of_connections,
         of_cycles,
         of_deliveries,
@@ -75,6 +76,23 @@ fn of_process(status: &Status) -> Vec<Row> {
             alone(status.estimated_aws_spend_usd)),
         ("sent_bytes", Counter, "Bytes that destinations accepted, before compression.",
             alone(status.bytes_sent as f64)),
+    ];
+    rows
+}
+
+fn of_organizations(status: &Status) -> Vec<Row> {
+    let each = |value: fn(&OrganizationStatus) -> f64| {
+        let organizations = status.organizations.iter();
+        organizations
+            .map(|it| sample([("organization", &it.organization)], value(it)))
+            .collect()
+    };
+    #[rustfmt::skip]
+    let rows = vec![
+        ("organization_accounts", Gauge, "The accounts that are read.",
+            each(|organization| organization.accounts as f64)),
+        ("organization_discovery_failing", Gauge, "Whether the last listing of its accounts failed.",
+            each(|organization| f64::from(organization.error.is_some()))),
     ];
     rows
 }

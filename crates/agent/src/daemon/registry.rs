@@ -14,8 +14,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::members::Discoveries;
 use super::status::{
-    AbsentNumbers, ConnectionStatus, CycleStatus, DeliveryStatus, LastRun, Status, TableFigures,
+    AbsentNumbers, ConnectionStatus, CycleStatus, DeliveryStatus, LastRun, OrganizationStatus,
+    Status, TableFigures,
 };
 use crate::config::Loaded;
 use crate::connection::Connection;
@@ -38,6 +40,7 @@ struct State {
     /// What the destinations of earlier configs accepted.
     bytes_sent_before: u64,
     is_stopping: bool,
+    organizations: BTreeMap<String, OrganizationStatus>,
     connections: BTreeMap<String, ConnectionState>,
 }
 
@@ -71,7 +74,13 @@ impl StatusRegistry {
     }
 
     /// Takes on a config, and forgets the connections other than `ids`.
-    pub fn configure(&self, loaded: &Loaded, destinations: &Destinations, ids: &[&str]) {
+    pub fn configure(
+        &self,
+        loaded: &Loaded,
+        destinations: &Destinations,
+        ids: &[&str],
+        discoveries: &Discoveries,
+    ) {
         let mut state = self.state.lock();
         state.bytes_sent_before = state.bytes_sent();
         state.destinations = destinations.clone();
@@ -79,6 +88,29 @@ impl StatusRegistry {
         state.tags.clone_from(&loaded.config.agent.tags);
         state.prices = loaded.prices();
         state.connections.retain(|id, _| ids.contains(&id.as_str()));
+        state
+            .organizations
+            .retain(|name, _| discoveries.contains_key(name));
+        for (name, discovery) in discoveries {
+            let status = state.organizations.entry(name.clone()).or_default();
+            status.organization.clone_from(name);
+            status.accounts = discovery.accounts(loaded).len();
+        }
+    }
+
+    /// Records how a listing of an organization's accounts ended.
+    pub fn discovered(&self, organization: &str, accounts: usize, error: Option<String>) {
+        if let Some(status) = self.state.lock().organizations.get_mut(organization) {
+            status.accounts = accounts;
+            if error.is_none() {
+                status.last_success = Some(Utc::now());
+            }
+            status.error = error;
+        }
+    }
+
+    pub fn remove(&self, id: &str) {
+        self.state.lock().connections.remove(id);
     }
 
     /// Begins to follow a connection. Its counts from before a reload carry over.
@@ -148,6 +180,13 @@ impl StatusRegistry {
                     .flat_map(|status| status.not_ready.clone()),
             );
         }
+        if connections.is_empty() {
+            not_ready.extend(state.organizations.values().map(|status| {
+                let reason = status.error.as_deref();
+                let reason = reason.unwrap_or("no account has been found");
+                format!("{}: {reason}", status.organization)
+            }));
+        }
         Status {
             name: state.name.clone(),
             tags: state.tags.clone(),
@@ -158,6 +197,7 @@ impl StatusRegistry {
                 .iter()
                 .flat_map(|(id, state)| state.stuck_cycles(id))
                 .collect(),
+            organizations: state.organizations.values().cloned().collect(),
             connections,
             cycles: all().flat_map(ConnectionState::cycles).collect(),
             deliveries: all()

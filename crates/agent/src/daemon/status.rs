@@ -15,6 +15,7 @@ pub(super) struct Status {
     /// Empty as long as one connection works.
     pub not_ready: Vec<String>,
     pub not_healthy: Vec<String>,
+    pub organizations: Vec<OrganizationStatus>,
     pub connections: Vec<ConnectionStatus>,
     pub cycles: Vec<CycleStatus>,
     pub deliveries: Vec<DeliveryStatus>,
@@ -22,6 +23,17 @@ pub(super) struct Status {
     pub aws_throttles: BTreeMap<&'static str, u64>,
     pub estimated_aws_spend_usd: f64,
     pub bytes_sent: u64,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub(super) struct OrganizationStatus {
+    pub organization: String,
+    /// How many accounts are read.
+    pub accounts: usize,
+    /// When this process last listed them.
+    pub last_success: Option<Time>,
+    /// Why the last listing failed, if it did.
+    pub error: Option<String>,
 }
 
 #[derive(Serialize)]

@@ -34,26 +34,20 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    pub fn new(format: Format, headers: impl IntoIterator<Item: Into<String>>) -> io::Result<Self> {
+    /// It prints nothing yet, so a command that then fails leaves no header behind.
+    pub fn new(format: Format, headers: impl IntoIterator<Item: Into<String>>) -> Self {
         let mut headers: Vec<String> = headers.into_iter().map(Into::into).collect();
-        let mut out = BufWriter::new(io::stdout());
-        match format {
-            Format::Csv => writeln!(
-                out,
-                "{}",
-                headers.iter().map(|header| csv_text(header)).format(",")
-            )?,
-            Format::Json => number_repeats(&mut headers),
-            Format::Table => {}
+        if format == Format::Json {
+            number_repeats(&mut headers);
         }
-        Ok(Self {
+        Self {
             format,
             headers,
             held: Vec::new(),
             layout: TableLayout::default(),
             has_printed: false,
-            out,
-        })
+            out: BufWriter::new(io::stdout()),
+        }
     }
 
     /// In a table, cuts a cell that does not fit instead of wrapping it.
@@ -69,6 +63,7 @@ impl Sheet {
     }
 
     pub fn push(&mut self, row: Vec<Cell>) -> io::Result<()> {
+        self.print_csv_header()?;
         match self.format {
             Format::Csv => writeln!(self.out, "{}", row.iter().map(Cell::csv).format(",")),
             Format::Json => {
@@ -92,10 +87,20 @@ impl Sheet {
     }
 
     pub fn finish(mut self) -> io::Result<()> {
+        self.print_csv_header()?;
         if self.format == Format::Table && !(self.held.is_empty() && self.has_printed) {
             self.print_table()?;
         }
         self.out.flush()
+    }
+
+    fn print_csv_header(&mut self) -> io::Result<()> {
+        if self.format != Format::Csv || self.has_printed {
+            return Ok(());
+        }
+        self.has_printed = true;
+        let headers = self.headers.iter().map(|header| csv_text(header));
+        writeln!(self.out, "{}", headers.format(","))
     }
 
     fn print_table(&mut self) -> io::Result<()> {

@@ -29,7 +29,7 @@ connections:
 ";
 
 /// `check --offline` connects to nothing, so these files may leave the endpoints at their defaults.
-async fn load(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Output {
+pub async fn load(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Output {
     let mut rig = Rig::new(Lake::empty()).await;
     rig.config = Value::Null;
     rig.env.extend(
@@ -44,7 +44,7 @@ async fn load(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Output {
     rig.execute(&["check", "--offline"]).await
 }
 
-async fn resolved(file: &str, variables: &[(&str, &str)]) -> Value {
+pub async fn resolved(file: &str, variables: &[(&str, &str)]) -> Value {
     serde_json::from_str(&load(file, variables).await.exits(0).stdout).unwrap()
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use athena_agent_sandbox::{AwsFault, Lake, Query, hive_table, view};
 use serde_json::json;
 
+use crate::organizations::organization_with_history;
 use crate::rig::{Rig, eventually};
 
 const TIB: u64 = 1 << 40;
@@ -164,4 +165,13 @@ async fn in_a_browser_hostile_names_stay_text() {
     let table = format!("db.{HOSTILE_TABLE}");
     let view = format!("db.{}", "w".repeat(250));
     check_in_a_browser(&rig, "hostile", &[&table, &view, &table, HOSTILE_COLUMN]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: run .ci/browser"]
+async fn in_a_browser_an_overview_opens_each_connections_page() {
+    let rig = organization_with_history().await;
+    write_report(&rig, &["--connection", "all"]).await;
+    let arguments = ["db_0.v", "db_0.t_0", "2 queries", "$20.00"];
+    check_in_a_browser(&rig, "overview", &arguments).await;
 }

@@ -10,7 +10,7 @@ use crate::catalog::truth;
 use crate::rig::{Process, Rig};
 use crate::sql_rig::TB;
 
-async fn until_served(agent: &Process, line: &str) -> String {
+pub async fn until_served(agent: &Process, line: &str) -> String {
     for _ in 0..6000 {
         let (_, series) = agent.get("/metrics").await;
         if series.contains(line) {

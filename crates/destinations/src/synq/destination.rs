@@ -108,6 +108,11 @@ impl Synq {
         self.catalog.finish_lists().await;
     }
 
+    /// Makes the task stream send `Hello` again now, as the connections have changed.
+    pub fn repeat_hello(&self) {
+        self.transport.hello_is_stale.notify_one();
+    }
+
     /// Keeps the task stream open and answers every task, until at most 3 s after `stop`.
     ///
     /// `hello` is called for each stream that is opened, and then every 2 minutes. `handler` is called

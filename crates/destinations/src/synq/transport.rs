@@ -68,6 +68,8 @@ enum Target {
 
 pub(crate) struct Transport {
     pub timing: Timing,
+    /// Asks the task stream to send `Hello` again now.
+    pub hello_is_stale: tokio::sync::Notify,
     target: Target,
     pages_in_memory: Semaphore,
     bytes_sent: AtomicU64,
@@ -96,6 +98,7 @@ impl Transport {
     fn new(target: Target, timing: Timing) -> Self {
         Self {
             timing,
+            hello_is_stale: tokio::sync::Notify::new(),
             target,
             pages_in_memory: Semaphore::new(CONCURRENCY),
             bytes_sent: AtomicU64::new(0),

@@ -207,7 +207,12 @@ where
         }
         Ok(collection)
     };
-    pipeline.guard(attempt.started, run).await
+    let limits = &pipeline.connection.limits;
+    let gate = match pipeline.cycle {
+        Cycle::Catalog | Cycle::Metrics => &limits.listing,
+        Cycle::QueryLogs => &limits.reading_history,
+    };
+    gate.run(pipeline.guard(attempt.started, run)).await
 }
 
 async fn note_collected(collection: &Collection, cycle: Cycle) -> Result<(), Error> {

@@ -47,6 +47,13 @@ struct CachedCredentials {
 }
 
 impl ExpiryTracker {
+    pub fn with_clock(clock: Arc<Clock>) -> Self {
+        Self {
+            clock,
+            refusals: Arc::default(),
+        }
+    }
+
     /// The same config, with its credentials cached here and not by the SDK.
     pub fn cache_credentials(&self, config: &SdkConfig) -> SdkConfig {
         let provider = config.credentials_provider().map(|source| CachingProvider {

@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 
 use super::keep_alive::{IDLE_TIMEOUT, KeepAlive};
 use super::page_budget::PageBudget;
+use super::session::Identities;
 use crate::MemoryBudget;
 
 /// The most calls in flight in the process, unless one connection's `concurrency` is higher.
@@ -33,6 +34,7 @@ tokio::task_local! {
 }
 
 pub(crate) struct Network {
+    pub identities: Identities,
     pub(super) pages: Arc<PageBudget>,
     call_slots: Arc<Semaphore>,
     call_slot_count: AtomicUsize,
@@ -52,6 +54,7 @@ pub(super) struct Pool {
 impl Default for Network {
     fn default() -> Self {
         Self {
+            identities: Identities::default(),
             pages: Arc::default(),
             call_slots: Arc::new(Semaphore::new(CALLS_IN_FLIGHT)),
             call_slot_count: AtomicUsize::new(CALLS_IN_FLIGHT),

@@ -1,6 +1,8 @@
 //! Turns [`Access`] into SDK configuration: credentials that renew, and the HTTP client.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use athena_agent_model::is_confidential;
 use aws_config::profile::ProfileFileCredentialsProvider;
@@ -19,6 +21,7 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use secrecy::ExposeSecret;
+use tokio::sync::Mutex;
 
 use super::clock::Clock;
 use super::credentials::ExpiryTracker;
@@ -31,14 +34,87 @@ pub(crate) struct Session {
     /// The identity that reads the lake: the assumed role, if there is one.
     pub working: SdkConfig,
     pub clock: Arc<Clock>,
+    /// Keeps it in [`Identities`].
+    _identity: Arc<OwnIdentity>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the endpoint is plain HTTP beyond loopback: use https, or set `agent.allow_plain_http`")]
 pub(super) struct PlainHttpRefused;
 
+/// The agent's own identities. Connections that sign in alike share one, so that 200 of them ask the
+/// host for credentials once, and not 200 times.
+#[derive(Default)]
+pub(crate) struct Identities(Mutex<HashMap<IdentityKey, Weak<OwnIdentity>>>);
+
+/// All that shapes an [`OwnIdentity`] without fixed keys.
+#[derive(PartialEq, Eq, Hash)]
+struct IdentityKey {
+    region: String,
+    profile: Option<String>,
+    ca_pem: Option<Vec<u8>>,
+    allow_plain_http: bool,
+    endpoint_url: Option<String>,
+    request_timeout: Duration,
+}
+
+struct OwnIdentity {
+    config: SdkConfig,
+    clock: Arc<Clock>,
+}
+
+impl Identities {
+    pub async fn clear(&self) {
+        self.0.lock().await.clear();
+    }
+
+    async fn get(&self, access: &Access, network: &Network) -> Arc<OwnIdentity> {
+        if access.keys.is_some() {
+            return Arc::new(OwnIdentity::load(access, network).await);
+        }
+        let key = IdentityKey {
+            region: access.region.clone(),
+            profile: access.profile.clone(),
+            ca_pem: access.ca_pem.clone(),
+            allow_plain_http: access.allow_plain_http,
+            endpoint_url: access.endpoint_url.clone(),
+            request_timeout: access.request_timeout,
+        };
+        let mut identities = self.0.lock().await;
+        if let Some(identity) = identities.get(&key).and_then(Weak::upgrade) {
+            return identity;
+        }
+        let identity = Arc::new(OwnIdentity::load(access, network).await);
+        identities.insert(key, Arc::downgrade(&identity));
+        identity
+    }
+}
+
 impl Session {
     pub async fn load(access: &Access, network: &Network) -> Self {
+        let identity = network.identities.get(access, network).await;
+        let working = match &access.role_arn {
+            Some(role) => {
+                // When AWS refuses one role's keys as expired, those of other roles are still good.
+                let expiry_tracker = ExpiryTracker::with_clock(identity.clock.clone());
+                let pool = network.pool(&access.ca_pem);
+                let http = http_client(access, pool, expiry_tracker.clone());
+                let assumed = assume(role, access, &identity.config).await;
+                expiry_tracker.cache_credentials(&assumed.into_builder().http_client(http).build())
+            }
+            None => identity.config.clone(),
+        };
+        Self {
+            own: identity.config.clone(),
+            working,
+            clock: identity.clock.clone(),
+            _identity: identity,
+        }
+    }
+}
+
+impl OwnIdentity {
+    async fn load(access: &Access, network: &Network) -> Self {
         let expiry_tracker = ExpiryTracker::default();
         let timeouts = TimeoutConfig::builder().operation_attempt_timeout(access.request_timeout);
         let region = Region::new(access.region.clone());
@@ -72,14 +148,8 @@ impl Session {
             let keys = Credentials::new(&keys.access_key_id, secret, token, None, "config");
             loader = loader.credentials_provider(keys);
         }
-        let own = expiry_tracker.cache_credentials(&loader.load().await);
-        let working = match &access.role_arn {
-            Some(role) => expiry_tracker.cache_credentials(&assume(role, access, &own).await),
-            None => own.clone(),
-        };
         Self {
-            own,
-            working,
+            config: expiry_tracker.cache_credentials(&loader.load().await),
             clock: expiry_tracker.clock,
         }
     }

@@ -7,16 +7,20 @@ mod numbers;
 mod scope;
 mod verdicts;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use athena_agent_model::Pattern;
 use athena_agent_scraper::{Description, Scraper};
 use athena_agent_store::StateLock;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Exit;
+use super::target::{CONNECTIONS_AT_ONCE, Chosen, Selection, Selector};
 use crate::checkpoints;
 use crate::cli::Check;
 use crate::config::{Loaded, Purpose, Schedule, Sources};
 use crate::connection::Connection;
 use crate::destinations::Destinations;
+use crate::organizations::Discovery;
 use crate::process::Process;
 use verdicts::{Verdicts, skew};
 
@@ -38,33 +42,50 @@ pub async fn check(flags: Check, sources: &Sources, process: &Process) -> Result
         None
     };
     loaded.checkpoint_url()?;
-    let builders = loaded
-        .enabled()
-        .map(|(id, config)| Connection::builder(&loaded, process, id, config));
-    let builders: Vec<_> = builders.collect::<Result<_, _>>()?;
+    let selector = flags.target.selector(&loaded)?;
+    let selector = selector.unwrap_or(Selector::Matching(Pattern::default()));
+    for (id, config) in loaded.enabled().filter(|(id, _)| selector.matches(id)) {
+        loaded.scraper_settings(id, config)?;
+    }
     if flags.offline {
-        return super::print(serde_json::to_string_pretty(&loaded.config)? + "\n");
+        return print_config(loaded, &selector);
+    }
+    let selection = Selection::new(loaded, &selector, sources, process).await?;
+    let loaded = &selection.loaded;
+    if selection.discoveries.iter().all(|it| it.error.is_none()) {
+        selection.require_any(&selector)?;
     }
     let mut verdicts = Verdicts::default();
     verdicts.print("ok", "config", &loaded.origin)?;
-    let mut samples = Vec::new();
-    for mut builder in builders {
+    for discovery in &selection.discoveries {
+        let name = format!("{} accounts", discovery.organization);
+        let listed = async { describe_accounts(loaded, discovery) };
+        verdicts.probe(&name, listed).await?;
+    }
+    let check_one = async |chosen: &Chosen| {
+        let mut builder = Connection::builder(loaded, process, &chosen.id, &chosen.config)?;
         builder.scraper_settings.show_create_table = false;
         builder.scraper_settings.show_create_view = false;
         numbers::keep_cheap(&mut builder.scraper_settings);
         let checker = Checker {
-            loaded: &loaded,
+            loaded,
             connection: builder.without_state().await?,
             is_configured,
         };
-        let sample = checker.check(&mut verdicts, flags.sql).await?;
-        let numbers = checker.measure(sample).await;
-        if let Some(denial) = numbers.footer_denial {
-            verdicts
-                .probe(&checker.label("footers"), async { Err(denial.into()) })
-                .await?;
-        }
-        samples.push((checker.label("numbers"), numbers.lines));
+        let mut verdicts = match selection.chosen.len() {
+            1 => Verdicts::default(),
+            _ => Verdicts::held_back(),
+        };
+        let numbers = checker.check_all(&mut verdicts, flags.sql).await?;
+        anyhow::Ok((verdicts, checker.label("numbers"), numbers))
+    };
+    let mut checks = stream::iter(&selection.chosen)
+        .map(&check_one)
+        .buffered(CONNECTIONS_AT_ONCE);
+    let mut samples = Vec::new();
+    while let Some((of_connection, label, numbers)) = checks.try_next().await? {
+        verdicts.append(of_connection)?;
+        samples.push((label, numbers));
     }
     if let Some(destinations) = destinations {
         let state = async {
@@ -89,7 +110,45 @@ pub async fn check(flags: Check, sources: &Sources, process: &Process) -> Result
     })
 }
 
+/// Prints the config as it was understood, with only the connections that are selected.
+fn print_config(mut loaded: Loaded, selector: &Selector) -> Result<Exit> {
+    let mut is_any_selected = loaded.enabled().any(|(id, _)| selector.matches(id));
+    for (name, organization) in loaded.organizations() {
+        loaded.scraper_settings(name, &loaded.lister(organization))?;
+        is_any_selected |= selector.reaches(&loaded, name);
+    }
+    if !is_any_selected {
+        return Err(selector.no_match(&loaded, &[]).into());
+    }
+    let connections = &mut loaded.config.connections;
+    connections.retain(|id, _| selector.matches(id));
+    super::print(serde_json::to_string_pretty(&loaded.config)? + "\n")
+}
+
+fn describe_accounts(loaded: &Loaded, discovery: &Discovery) -> Result<String> {
+    if let Some(error) = &discovery.error {
+        bail!("{error}");
+    }
+    let accounts = discovery.accounts(loaded).len();
+    ensure!(accounts > 0, "no active account matches `accounts`");
+    let connections = discovery.connections(loaded).len();
+    Ok(format!(
+        "{accounts} selected, which add {connections} connections"
+    ))
+}
+
 impl Checker<'_> {
+    /// Gives the lines that tell how many tables get each number.
+    async fn check_all(&self, verdicts: &mut Verdicts, with_sql: bool) -> Result<Vec<String>> {
+        let sample = self.check(verdicts, with_sql).await?;
+        let numbers = self.measure(sample).await;
+        if let Some(denial) = numbers.footer_denial {
+            let denied = async { Err(denial.into()) };
+            verdicts.probe(&self.label("footers"), denied).await?;
+        }
+        Ok(numbers.lines)
+    }
+
     fn scraper(&self) -> &Scraper {
         &self.connection.scraper
     }

@@ -16,9 +16,24 @@ const MAX_SKEW: TimeDelta = TimeDelta::minutes(1);
 #[derive(Default)]
 pub struct Verdicts {
     pub has_failed: bool,
+    /// The lines so far, if they are held back so as not to mix with another connection's.
+    held: Option<String>,
 }
 
 impl Verdicts {
+    pub fn held_back() -> Self {
+        Self {
+            has_failed: false,
+            held: Some(String::new()),
+        }
+    }
+
+    /// Prints the lines that `other` held back.
+    pub fn append(&mut self, other: Self) -> Result<()> {
+        self.has_failed |= other.has_failed;
+        Ok(stdout().write_all(other.held.unwrap_or_default().as_bytes())?)
+    }
+
     /// Tells whether it passed.
     pub async fn probe(
         &mut self,
@@ -43,12 +58,13 @@ impl Verdicts {
         Ok(outcome.is_ok())
     }
 
-    pub fn print(&self, verdict: &str, name: &str, text: &str) -> Result<()> {
-        Ok(writeln!(
-            stdout(),
-            "{verdict:<5}{name:<22} {}",
-            printable(text)
-        )?)
+    pub fn print(&mut self, verdict: &str, name: &str, text: &str) -> Result<()> {
+        let line = format!("{verdict:<5}{name:<22} {}\n", printable(text));
+        match &mut self.held {
+            Some(held) => held.push_str(&line),
+            None => stdout().write_all(line.as_bytes())?,
+        }
+        Ok(())
     }
 }
 

@@ -118,7 +118,7 @@ fn show_metrics(sandbox: &Sandbox, note: impl Fn(&str) -> Option<&'static str>) 
     let by_name: BTreeMap<_, _> = arrived
         .map(|metrics| (dotted(&metrics.fqn).replace("AwsDataCatalog.", ""), metrics))
         .collect();
-    let mut sheet = Sheet::new(Format::Table, ["table", "rows", "size", "data changed", ""])?;
+    let mut sheet = Sheet::new(Format::Table, ["table", "rows", "size", "data changed", ""]);
     for (name, metrics) in by_name {
         let Some(note) = note(&name) else { continue };
         let changed = metrics

@@ -3,6 +3,8 @@
 use athena_agent_scraper::S3Url;
 use itertools::Itertools;
 
+use crate::config::partition;
+
 /// The partition, region, account and data buckets that a policy is about.
 #[derive(Clone)]
 pub(super) struct Arns {
@@ -23,11 +25,7 @@ impl Arns {
         let name =
             |bucket: &String| S3Url::parse(bucket).map_or_else(|| bucket.clone(), |url| url.bucket);
         Self {
-            partition: match region {
-                _ if region.starts_with("cn-") => "aws-cn",
-                _ if region.starts_with("us-gov-") => "aws-us-gov",
-                _ => "aws",
-            },
+            partition: partition(region),
             region: region.to_owned(),
             account: account.to_owned(),
             buckets: buckets

@@ -2,18 +2,19 @@
 
 mod arns;
 mod catalogs;
+mod identities;
 mod queries;
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
 use athena_agent_model::Identity;
-use athena_agent_scraper::{Operation, S3Url, Settings};
+use athena_agent_scraper::{Operation, Settings};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use self::arns::Arns;
-use super::target::only_connection;
-use crate::cli::IamPolicy;
-use crate::config::{ArchiveLocation, Connection, Invalid, Purpose, Schedule, Sources};
+pub use self::identities::policy;
+use crate::config::{ArchiveLocation, Connection, Schedule};
 
 /// Where Iceberg, Delta and Hudi keep the metadata that is read.
 const METADATA_KEYS: [&str; 6] = [
@@ -28,43 +29,16 @@ const METADATA_KEYS: [&str; 6] = [
 
 /// The statements of an IAM policy.
 #[derive(Default)]
-struct Policy(Vec<Value>);
-
-pub async fn policy(flags: IamPolicy, sources: &Sources) -> Result<Value> {
-    let loaded = flags.target.load(sources, Purpose::Local).await?;
-    let (id, connection) = only_connection(&loaded)?;
-    let settings = loaded.scraper_settings(&id, &connection)?;
-    let role = settings.access.role_arn.as_deref();
-    let account = account(flags.account.as_deref(), role)?;
-    let arns = Arns::new(&settings.access.region, account, &flags.buckets);
-
-    let mut policy = Policy::default();
-    match role {
-        Some(role) if flags.own => {
-            policy.allow("AssumeTheReader", ["sts:AssumeRole"], [role.to_owned()])
-        }
-        _ => policy.allow_reading(&arns, &settings, &connection, loaded.config.tasks.allow_sql),
-    }
-    // The checkpoint and the archives are reached with the agent's own identity, never with the role.
-    let is_own_identity = flags.own || role.is_none();
-    if let Some(checkpoint) = loaded.checkpoint_object(&id)?.filter(|_| is_own_identity) {
-        policy.allow_checkpoint(&arns, &checkpoint);
-    }
-    if is_own_identity {
-        policy.allow_archives(&arns, loaded.archives()?.into_values());
-    }
-    Ok(json!({"Version": "2012-10-17", "Statement": policy.0}))
+struct Policy {
+    statements: Vec<Statement>,
+    warnings: BTreeSet<String>,
 }
 
-/// The account that is given, else the role's, else any.
-fn account<'a>(given: Option<&'a str>, role: Option<&'a str>) -> Result<&'a str, Invalid> {
-    match given.or_else(|| role?.split(':').nth(4)) {
-        None => Ok("*"),
-        Some(id) if id.len() == 12 && id.bytes().all(|digit| digit.is_ascii_digit()) => Ok(id),
-        Some(_) => Err(Invalid(
-            "an account's id has 12 digits: check `--account` or `role_arn`".to_owned(),
-        )),
-    }
+struct Statement {
+    id: &'static str,
+    effect: &'static str,
+    actions: Vec<&'static str>,
+    resources: Vec<String>,
 }
 
 fn actions<const N: usize>(operations: [Operation; N]) -> [&'static str; N] {
@@ -134,9 +108,9 @@ impl Policy {
             } else {
                 "list every bucket"
             };
-            tracing::warn!(
+            self.warnings.insert(format!(
                 "this policy lets the agent {grant}: name those that hold tables with `--bucket`"
-            );
+            ));
         }
     }
 
@@ -169,17 +143,18 @@ impl Policy {
         }
     }
 
-    fn allow_checkpoint(&mut self, arns: &Arns, checkpoint: &S3Url) {
+    /// `object` is the ARN of one checkpoint, or a pattern of several.
+    fn allow_checkpoint(&mut self, arns: &Arns, bucket: &str, object: String) {
         self.allow(
             "KeepTheCheckpoint",
             actions([Operation::GetObject, Operation::PutObject]),
-            [arns.s3_object(checkpoint)],
+            [object],
         );
         // Without it, S3 reports a missing checkpoint as denied.
         self.allow(
             "MissTheCheckpoint",
             actions([Operation::ListObjectsV2]),
-            [arns.s3(&checkpoint.bucket)],
+            [arns.s3(bucket)],
         );
     }
 
@@ -206,27 +181,51 @@ impl Policy {
 
     fn allow(
         &mut self,
-        id: &str,
+        id: &'static str,
         actions: impl IntoIterator<Item = &'static str>,
         resources: impl IntoIterator<Item = String>,
     ) {
         self.add("Allow", id, actions, resources);
     }
 
-    /// IAM refuses a statement without resources, so none is added for an empty list.
+    /// Statements that differ only in their resources become one, as IAM limits a policy's size.
     fn add(
         &mut self,
-        effect: &str,
-        id: &str,
+        effect: &'static str,
+        id: &'static str,
         actions: impl IntoIterator<Item = &'static str>,
         resources: impl IntoIterator<Item = String>,
     ) {
         let actions: Vec<_> = actions.into_iter().collect();
-        let resources: Vec<_> = resources.into_iter().unique().collect();
-        if !resources.is_empty() {
-            self.0.push(
-                json!({"Sid": id, "Effect": effect, "Action": actions, "Resource": resources}),
-            );
+        let mut statements = self.statements.iter_mut();
+        match statements.find(|known| known.id == id && known.actions == actions) {
+            Some(known) => known.resources.extend(resources),
+            None => self.statements.push(Statement {
+                id,
+                effect,
+                actions,
+                resources: resources.into_iter().collect(),
+            }),
         }
+    }
+
+    /// IAM refuses a statement without resources, and two with the same id.
+    fn to_json(&self) -> Value {
+        let mut ids = Vec::new();
+        let mut statements = Vec::new();
+        for statement in self.statements.iter().filter(|it| !it.resources.is_empty()) {
+            ids.push(statement.id);
+            let id = match ids.iter().filter(|id| **id == statement.id).count() {
+                1 => statement.id.to_owned(),
+                number => format!("{}{number}", statement.id),
+            };
+            statements.push(json!({
+                "Sid": id,
+                "Effect": statement.effect,
+                "Action": statement.actions,
+                "Resource": statement.resources.iter().unique().collect_vec(),
+            }));
+        }
+        json!({"Version": "2012-10-17", "Statement": statements})
     }
 }

@@ -58,8 +58,8 @@ impl Policy {
                 [arns.s3(&folder.bucket), arns.s3_object(&folder) + "*"],
             );
         } else {
-            tracing::warn!(
-                "unless the workgroup has managed results, set `query.output_location` to its location, so that the policy covers it"
+            self.warnings.insert(
+                "unless the workgroup has managed results, set `query.output_location` to its location, so that the policy covers it".to_owned()
             );
         }
         if let Some(Encryption::SseKms(key) | Encryption::CseKms(key)) = &query.encryption {

@@ -1,5 +1,7 @@
 //! `show changes`.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use athena_agent_engine::Cycle;
 use athena_agent_insights::{changes, coverage};
@@ -8,10 +10,10 @@ use chrono::Utc;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::Viewer;
 use super::period::describe;
+use super::{Viewer, Viewers};
 use crate::config::Span;
-use crate::output::{Cell, Format, Sheet};
+use crate::output::{Cell, Format};
 
 /// A terminal names this many of the tables that one change affects.
 const MAX_AFFECTED_SHOWN: usize = 5;
@@ -19,9 +21,37 @@ const MAX_AFFECTED_SHOWN: usize = 5;
 const VIEW_WORDS_SHOWN: usize = 10;
 const VIEW_WORDS_BEFORE: usize = 2;
 
-impl Viewer<'_> {
-    pub(super) async fn changes(&self, within: Scope, since: Option<Span>) -> Result<()> {
+impl Viewers<'_> {
+    pub(super) async fn changes(&self, within: &Scope, since: Option<Span>) -> Result<()> {
         let format = self.rows_format()?;
+        let mut rows = Vec::new();
+        self.each(
+            async |viewer| viewer.changes(within.clone(), since).await,
+            async |viewer, found| {
+                let dated = |change: Change| (change.at, viewer.row(row(change, format)));
+                rows.extend(found.into_iter().map(dated));
+                Ok(())
+            },
+        )
+        .await?;
+        if self.selection.is_group {
+            rows.sort_by_key(|(at, _)| Reverse(*at));
+        }
+        let mut headers = vec!["at", "table", "kind", "detail", "affects"];
+        if format != Format::Table {
+            headers.extend(["column", "before", "after"]);
+        }
+        let mut sheet = self.sheet(headers)?;
+        for (_, row) in rows {
+            sheet.push(row)?;
+        }
+        sheet.finish()?;
+        self.print_notes(None)
+    }
+}
+
+impl Viewer<'_> {
+    async fn changes(&self, within: Scope, since: Option<Span>) -> Result<Vec<Change>> {
         let cycles = [Cycle::Catalog, Cycle::Metrics, Cycle::QueryLogs];
         let open = self.store_opener().open(&cycles, None).await?;
         let since = since.map_or(Time::UNIX_EPOCH, |since| Utc::now() - since.delta());
@@ -32,16 +62,6 @@ impl Viewer<'_> {
             Ok((found, has_match, coverage(store)?))
         });
         let (found, has_match, known) = answer.await?;
-
-        let mut headers = vec!["at", "table", "kind", "detail", "affects"];
-        if format != Format::Table {
-            headers.extend(["column", "before", "after"]);
-        }
-        let mut sheet = Sheet::new(format, headers)?;
-        for change in found {
-            sheet.push(row(change, format))?;
-        }
-        sheet.finish()?;
         let mut note = match &known.changes {
             Some(watched) if !watched.is_empty() => {
                 format!("Covers {}.", describe(&(since.clamp(watched.start, watched.end)..watched.end)))
@@ -52,7 +72,8 @@ impl Viewer<'_> {
         if !has_match {
             note += " No table in the store matches.";
         }
-        self.note(&(note + open.refresh_hint()), &known)
+        self.note(&(note + open.refresh_hint()), &known);
+        Ok(found)
     }
 }
 

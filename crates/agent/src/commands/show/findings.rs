@@ -6,43 +6,68 @@ use anyhow::Result;
 use athena_agent_engine::Cycle;
 use athena_agent_insights::{Coverage, Finding, Unchecked, coverage, findings};
 
-use super::Viewer;
 use super::period::{describe, moment};
+use super::{Viewer, Viewers};
 use crate::cli::Since;
 use crate::output::{Cell, Format, Sheet, paragraph, printable};
 
-impl Viewer<'_> {
+const HEADERS: [&str; 6] = [
+    "kind",
+    "table",
+    "evidence",
+    "monthly_usd",
+    "fix",
+    "statement",
+];
+
+impl Viewers<'_> {
     pub(super) async fn findings(&self, since: Since) -> Result<()> {
+        let format = self.rows_format()?;
+        let mut sheet = self.sheet(HEADERS)?;
+        let mut is_first = true;
+        self.each(
+            async |viewer| viewer.findings(since).await,
+            async |viewer, found| match format {
+                Format::Table => Ok(print_paragraphs(viewer, &found, &mut is_first)?),
+                _ => Ok(push_rows(viewer, found, &mut sheet)?),
+            },
+        )
+        .await?;
+        if format != Format::Table {
+            sheet.finish()?;
+        } else if is_first {
+            writeln!(stdout(), "Nothing was found that needs care.")?;
+        }
+        self.print_notes(None)
+    }
+}
+
+impl Viewer<'_> {
+    async fn findings(&self, since: Since) -> Result<Vec<Finding>> {
         let cycles = [Cycle::Catalog, Cycle::Metrics, Cycle::QueryLogs];
         let open = self.store_opener().open(&cycles, since.since).await?;
         let answer = open
             .store
             .read(|store| Ok((findings(store)?, coverage(store)?)));
         let (findings, known) = answer.await?;
-        match self.rows_format()? {
-            Format::Table => print_paragraphs(&findings.found)?,
-            format => print_rows(format, findings.found)?,
-        }
         let note = covers(&known, &findings.unchecked) + open.refresh_hint();
-        self.note(&note, &known)
+        self.note(&note, &known);
+        Ok(findings.found)
     }
 }
 
 /// Evidence is too long for a column, and a statement must stay on one line to be copied.
-fn print_paragraphs(found: &[Finding]) -> io::Result<()> {
+fn print_paragraphs(viewer: &Viewer<'_>, found: &[Finding], is_first: &mut bool) -> io::Result<()> {
     let mut out = BufWriter::new(stdout());
-    if found.is_empty() {
-        writeln!(out, "Nothing was found that needs care.")?;
-    }
-    for (index, finding) in found.iter().enumerate() {
-        if index > 0 {
+    for finding in found {
+        if !std::mem::take(is_first) {
             writeln!(out)?;
         }
         let mut title = format!("{}  {}", finding.kind.label(), finding.table);
         if let Some(usd) = finding.monthly_usd.filter(|usd| *usd >= 0.01) {
             title += &format!("  {} a month", Cell::Dollars(usd).readable());
         }
-        writeln!(out, "{}", paragraph(&title, ""))?;
+        writeln!(out, "{}", paragraph(&viewer.titled(&title), ""))?;
         writeln!(
             out,
             "{}",
@@ -60,29 +85,18 @@ fn print_paragraphs(found: &[Finding]) -> io::Result<()> {
     out.flush()
 }
 
-fn print_rows(format: Format, found: Vec<Finding>) -> io::Result<()> {
-    let mut sheet = Sheet::new(
-        format,
-        [
-            "kind",
-            "table",
-            "evidence",
-            "monthly_usd",
-            "fix",
-            "statement",
-        ],
-    )?;
+fn push_rows(viewer: &Viewer<'_>, found: Vec<Finding>, sheet: &mut Sheet) -> io::Result<()> {
     for finding in found {
-        sheet.push(vec![
+        sheet.push(viewer.row([
             Cell::text(finding.kind.label()),
             Cell::text(finding.table),
             Cell::Text(finding.evidence),
             Cell::maybe(finding.monthly_usd, Cell::Dollars),
             Cell::text(&finding.fix),
             Cell::maybe(finding.fix.statement, Cell::Text),
-        ])?;
+        ]))?;
     }
-    sheet.finish()
+    Ok(())
 }
 
 fn covers(known: &Coverage, unchecked: &[Unchecked]) -> String {

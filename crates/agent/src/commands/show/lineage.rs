@@ -9,18 +9,63 @@ use athena_agent_model::{ColumnFlow, TableName, Time};
 use athena_agent_store::{Error, Transaction};
 use itertools::Itertools;
 
-use super::Viewer;
 use super::period::{describe, moment};
+use super::viewers::NoMatch;
+use super::{Viewer, Viewers};
 use crate::cli::{ShowFormat, Since};
 use crate::config::Invalid;
 use crate::output::{Cell, Sheet, hanging, printable};
 
+const HEADERS: [&str; 4] = [
+    "upstream",
+    "upstream_column",
+    "downstream",
+    "downstream_column",
+];
+
+impl Viewers<'_> {
+    pub(super) async fn lineage(&self, wanted: Option<&str>, since: Since) -> Result<()> {
+        let read =
+            async |viewer: &Viewer<'_>| viewer.lineage(wanted.map(str::to_owned), since).await;
+        if matches!(self.format, ShowFormat::Json | ShowFormat::Csv) {
+            let mut sheet = self.sheet(HEADERS)?;
+            self.each(read, async |viewer, graph| {
+                viewer.push_edges(&graph, &mut sheet)
+            })
+            .await?;
+            sheet.finish()?;
+            return self.print_notes(None);
+        }
+        let mut parts = Vec::new();
+        self.each(read, async |viewer, graph| {
+            let title = viewer.is_in_group.then_some(viewer.id);
+            if title.is_none() || !graph.is_empty() {
+                parts.push(match self.format {
+                    ShowFormat::Mermaid => mermaid(&graph, title, parts.len()),
+                    ShowFormat::Dot => dot(&graph, title),
+                    _ => heading(title) + &tree(&graph, wanted.is_some()),
+                });
+            }
+            Ok(())
+        })
+        .await?;
+        crate::commands::print(match self.format {
+            ShowFormat::Mermaid => format!("flowchart LR\n{}", parts.concat()),
+            ShowFormat::Dot => format!(
+                "digraph lineage {{\n  rankdir=LR;\n  node [shape=box];\n{}}}\n",
+                parts.concat()
+            ),
+            _ => parts.join("\n"),
+        })?;
+        self.print_notes(None)
+    }
+}
+
 impl Viewer<'_> {
-    pub(super) async fn lineage(&self, wanted: Option<String>, since: Since) -> Result<()> {
+    async fn lineage(&self, wanted: Option<String>, since: Since) -> Result<LineageGraph> {
         let cycles = [Cycle::Catalog, Cycle::QueryLogs];
         let open = self.store_opener().open(&cycles, since.since).await?;
         let since = since.since.map(|_| open.since);
-        let has_focus = wanted.is_some();
         let answer = open.store.read(move |store| {
             let graph = match wanted {
                 Some(wanted) => graph_around(store, &wanted, since)?,
@@ -30,14 +75,9 @@ impl Viewer<'_> {
         });
         let (graph, known) = answer.await?;
         let graph = graph?;
-        match self.format {
-            ShowFormat::Table => _ = crate::commands::print(tree(&graph, has_focus))?,
-            ShowFormat::Mermaid => _ = crate::commands::print(mermaid(&graph))?,
-            ShowFormat::Dot => _ = crate::commands::print(dot(&graph))?,
-            ShowFormat::Json | ShowFormat::Csv => self.edge_rows(&graph)?,
-        }
         let note = self.covers(&known, since) + open.refresh_hint();
-        self.note(&note, &known)
+        self.note(&note, &known);
+        Ok(graph)
     }
 
     fn covers(&self, known: &Coverage, since: Option<Time>) -> String {
@@ -55,25 +95,18 @@ impl Viewer<'_> {
         format!("Covers {views}, and {writes}.")
     }
 
-    fn edge_rows(&self, graph: &LineageGraph) -> Result<()> {
-        let headers = [
-            "upstream",
-            "upstream_column",
-            "downstream",
-            "downstream_column",
-        ];
-        let mut sheet = Sheet::new(self.rows_format()?, headers)?;
+    fn push_edges(&self, graph: &LineageGraph, sheet: &mut Sheet) -> Result<()> {
         for edge in graph.edges() {
             for flow in edge.columns.iter().map(Some).pad_using(1, |_| None) {
-                sheet.push(vec![
+                sheet.push(self.row([
                     Cell::text(edge.upstream),
                     Cell::maybe(flow, |flow| Cell::text(&flow.upstream)),
                     Cell::text(edge.downstream),
                     Cell::maybe(flow, |flow| Cell::text(&flow.downstream)),
-                ])?;
+                ]))?;
             }
         }
-        Ok(sheet.finish()?)
+        Ok(())
     }
 }
 
@@ -82,7 +115,7 @@ fn graph_around(
     store: &Transaction<'_>,
     wanted: &str,
     since: Option<Time>,
-) -> Result<Result<LineageGraph, Invalid>, Error> {
+) -> Result<Result<LineageGraph>, Error> {
     let mut tables = tables_called(store, wanted)?;
     let mut column = None;
     if let Some((table, name)) = wanted.rsplit_once('.').filter(|_| tables.is_empty()) {
@@ -101,12 +134,13 @@ fn graph_around(
         let names = graphs.keys().join(", ");
         return Ok(Err(Invalid(format!(
             "`{wanted}` could be any of {names}: name one"
-        ))));
+        ))
+        .into()));
     }
     Ok(graphs.into_values().next().ok_or_else(|| {
-        Invalid(format!(
+        NoMatch(format!(
             "no lineage is known for `{wanted}`: write DATABASE.TABLE or DATABASE.TABLE.COLUMN, or widen `--since`. For one that was dropped, `show changes` says what it fed"
-        ))
+        )).into()
     }))
 }
 
@@ -187,8 +221,15 @@ fn flows(flows: &BTreeSet<ColumnFlow>) -> String {
     }
 }
 
-fn mermaid(graph: &LineageGraph) -> String {
+fn heading(title: Option<&str>) -> String {
+    title.map_or_else(String::new, |title| format!("{}:\n", printable(title)))
+}
+
+/// The lines of one connection's graph. With a `title` it is a subgraph, whose `number` keeps its ids apart.
+fn mermaid(graph: &LineageGraph, title: Option<&str>, number: usize) -> String {
+    let prefix = title.map_or_else(|| "t".to_owned(), |_| format!("c{number}t"));
     let ids: BTreeMap<_, _> = graph.tables().into_iter().zip(0..).collect();
+    let id = |table: &TableName| format!("{prefix}{}", ids[table]);
     let escape = |c: char| {
         if c.is_alphanumeric() || "._-/ ".contains(c) {
             c.to_string()
@@ -196,33 +237,43 @@ fn mermaid(graph: &LineageGraph) -> String {
             format!("#{};", u32::from(c))
         }
     };
-    let nodes = ids.iter().map(|(table, id)| {
-        format!(
-            "  t{id}[\"{}\"]\n",
-            table.to_string().chars().map(escape).join("")
-        )
-    });
+    let label = |text: &str| format!("[\"{}\"]", text.chars().map(escape).join(""));
+    let nodes = ids.keys();
+    let nodes = nodes.map(|table| format!("  {}{}\n", id(table), label(&table.to_string())));
     let links = graph
         .edges()
-        .map(|edge| format!("  t{} --> t{}\n", ids[edge.upstream], ids[edge.downstream]));
-    format!("flowchart LR\n{}", nodes.chain(links).join(""))
+        .map(|edge| format!("  {} --> {}\n", id(edge.upstream), id(edge.downstream)));
+    let lines = nodes.chain(links).join("");
+    match title {
+        Some(title) => format!("subgraph c{number}{}\n{lines}end\n", label(title)),
+        None => lines,
+    }
 }
 
-fn dot(graph: &LineageGraph) -> String {
-    let id = |table: &TableName| {
-        printable(&table.to_string())
-            .replace('\\', r"\\")
-            .replace('"', "\\\"")
+/// The lines of one connection's graph. With a `title` it is a cluster, and its ids begin with that.
+fn dot(graph: &LineageGraph, title: Option<&str>) -> String {
+    let quoted = |text: &str| {
+        let escaped = printable(text).replace('\\', r"\\").replace('"', "\\\"");
+        format!("\"{escaped}\"")
     };
-    let links = graph.edges().map(|edge| {
-        format!(
-            "  \"{}\" -> \"{}\";\n",
-            id(edge.upstream),
-            id(edge.downstream)
-        )
-    });
+    let id = |table: &TableName| match title {
+        Some(title) => quoted(&format!("{title}/{table}")),
+        None => quoted(&table.to_string()),
+    };
+    let links = graph
+        .edges()
+        .map(|edge| format!("  {} -> {};\n", id(edge.upstream), id(edge.downstream)))
+        .join("");
+    let Some(title) = title else {
+        return links;
+    };
+    let nodes = graph.tables().into_iter();
+    let nodes =
+        nodes.map(|table| format!("  {} [label={}];\n", id(table), quoted(&table.to_string())));
     format!(
-        "digraph lineage {{\n  rankdir=LR;\n  node [shape=box];\n{}}}\n",
-        links.format("")
+        "subgraph {} {{\n  label={};\n{}{links}}}\n",
+        quoted(&format!("cluster_{title}")),
+        quoted(title),
+        nodes.format("")
     )
 }

@@ -11,93 +11,108 @@ mod progress;
 mod queries;
 mod stored;
 mod tables;
+mod viewers;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use athena_agent_engine::Counters;
 use athena_agent_model::{Rule, Scope};
 
 use super::Exit;
-use super::target::only_connection;
+use super::target::Selection;
 use crate::cli::{Filter, Show, ShowFormat, Shown};
-use crate::config::{Connection, Invalid, Loaded, Purpose, Sources};
-use crate::output::Format;
+use crate::config::{Connection, Invalid, Loaded, Sources};
+use crate::output::Cell;
 use crate::process::Process;
-pub(super) use stored::StoreOpener;
+use stored::StoreOpener;
+pub(super) use viewers::Viewers;
 
-struct Viewer<'a> {
+/// Reads one connection.
+pub(super) struct Viewer<'a> {
     loaded: &'a Loaded,
     process: &'a Process,
-    id: String,
-    config: Connection,
+    pub id: &'a str,
+    pub config: &'a Connection,
     /// Whether the connection is the one that an agent with this config runs.
     is_configured: bool,
+    /// Whether the command is about a group of connections.
+    is_in_group: bool,
     refresh: bool,
     counters: Arc<Counters>,
-    format: ShowFormat,
+    /// What its answer covers.
+    note: OnceCell<String>,
+    /// Why it has no answer.
+    failure: OnceCell<String>,
 }
 
 pub async fn show(flags: Show, sources: &Sources, process: &Process) -> Result<Exit> {
-    let loaded = flags.target.load(sources, Purpose::Local).await?;
-    let (id, config) = only_connection(&loaded)?;
-    let viewer = Viewer {
-        is_configured: flags.target.is_as_configured(sources, &id),
-        loaded: &loaded,
+    let selection = flags.target.select(sources, process).await?;
+    let viewers = viewers(&selection, process, flags.format, flags.refresh)?;
+    match flags.what {
+        Shown::Databases(filter) => viewers.databases(&filter.scope()?).await,
+        Shown::Tables(filter) => viewers.tables(&filter.scope()?).await,
+        Shown::Columns(filter) => viewers.columns(&filter.scope()?).await,
+        Shown::Metrics(filter) => viewers.metrics(&filter.scope()?).await,
+        Shown::Definitions(filter) => viewers.definitions(&filter.scope()?).await,
+        Shown::Constraints(filter) => viewers.constraints(&filter.scope()?).await,
+        Shown::Changes { filter, since } => viewers.changes(&filter.scope()?, since).await,
+        Shown::Lineage { name, since } => viewers.lineage(name.as_deref(), since).await,
+        Shown::Queries(filters) => viewers.queries(&filters).await,
+        Shown::Costs(flags) => viewers.costs(&flags).await,
+        Shown::Findings(since) => viewers.findings(since).await,
+    }?;
+    Ok(viewers.exit())
+}
+
+pub(super) fn viewers<'a>(
+    selection: &'a Selection,
+    process: &'a Process,
+    format: ShowFormat,
+    refresh: bool,
+) -> Result<Viewers<'a>, Invalid> {
+    let all = selection.chosen.iter().map(|chosen| Viewer {
+        loaded: &selection.loaded,
         process,
-        id,
-        config,
+        id: &chosen.id,
+        config: &chosen.config,
+        is_configured: chosen.is_configured,
+        is_in_group: selection.is_group,
         counters: Arc::default(),
-        refresh: flags.refresh,
-        format: flags.format,
-    };
-    if !matches!(flags.what, Shown::Lineage { .. }) {
-        viewer.rows_format()?;
-    }
-    let deadline = viewer.config.schedule.deadline;
-    let shown = tokio::time::timeout(deadline.0, viewer.show(flags.what)).await;
-    shown.with_context(|| format!("not done in {deadline}, which is `schedule.deadline`"))??;
-    Ok(viewer.counters.counts().into())
+        refresh,
+        note: OnceCell::new(),
+        failure: OnceCell::new(),
+    });
+    Viewers::new(selection, format, all.collect())
 }
 
 impl Viewer<'_> {
-    async fn show(&self, what: Shown) -> Result<()> {
-        match what {
-            Shown::Databases(filter) => self.databases(&filter.scope()?).await,
-            Shown::Tables(filter) => self.tables(&filter.scope()?).await,
-            Shown::Columns(filter) => self.columns(&filter.scope()?).await,
-            Shown::Metrics(filter) => self.metrics(&filter.scope()?).await,
-            Shown::Definitions(filter) => self.definitions(&filter.scope()?).await,
-            Shown::Constraints(filter) => self.constraints(&filter.scope()?).await,
-            Shown::Changes { filter, since } => self.changes(filter.scope()?, since).await,
-            Shown::Lineage { name, since } => self.lineage(name, since).await,
-            Shown::Queries(filters) => self.queries(filters).await,
-            Shown::Costs(flags) => self.costs(flags).await,
-            Shown::Findings(since) => self.findings(since).await,
-        }
-    }
-
-    fn store_opener(&self) -> StoreOpener<'_> {
+    pub fn store_opener(&self) -> StoreOpener<'_> {
         StoreOpener {
             loaded: self.loaded,
             process: self.process,
-            id: &self.id,
-            config: &self.config,
+            id: self.id,
+            config: self.config,
             is_configured: self.is_configured,
             refresh: self.refresh,
             counters: &self.counters,
+            shows_progress: !self.is_in_group,
         }
     }
 
-    fn rows_format(&self) -> Result<Format, Invalid> {
-        match self.format {
-            ShowFormat::Table => Ok(Format::Table),
-            ShowFormat::Json => Ok(Format::Json),
-            ShowFormat::Csv => Ok(Format::Csv),
-            ShowFormat::Mermaid | ShowFormat::Dot => Err(Invalid(
-                "`--format`: mermaid and dot are for `show lineage`".to_owned(),
-            )),
+    /// This title, after the connection's id if it is one of a group.
+    fn titled(&self, title: &str) -> String {
+        match self.is_in_group {
+            true => format!("{}: {title}", self.id),
+            false => title.to_owned(),
         }
+    }
+
+    /// These cells, after the connection's id if it is one of a group.
+    fn row(&self, cells: impl IntoIterator<Item = Cell>) -> Vec<Cell> {
+        let id = self.is_in_group.then(|| Cell::text(self.id));
+        id.into_iter().chain(cells).collect()
     }
 }
 

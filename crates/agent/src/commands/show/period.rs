@@ -1,8 +1,5 @@
 //! Says what period an answer covers.
 
-use std::io::{Write, stderr, stdout};
-
-use anyhow::Result;
 use athena_agent_engine::Counts;
 use athena_agent_insights::{Coverage, Period};
 use athena_agent_model::Time;
@@ -10,15 +7,13 @@ use chrono::TimeDelta;
 use itertools::Itertools;
 
 use super::Viewer;
-use crate::cli::ShowFormat;
-use crate::output::paragraph;
 
 /// A collection starts a moment after the period that it was asked for was worked out.
 const SLACK: TimeDelta = TimeDelta::minutes(1);
 
 impl Viewer<'_> {
-    /// Prints `text` below a table, and elsewhere keeps it out of the data.
-    pub(super) fn note(&self, text: &str, known: &Coverage) -> Result<()> {
+    /// Keeps `text` for [`super::Viewers::print_notes`], with what could not be read.
+    pub(super) fn note(&self, text: &str, known: &Coverage) {
         let mut text = text.to_owned();
         if !known.unreadable.is_empty() {
             self.counters.add(Counts {
@@ -30,11 +25,7 @@ impl Viewer<'_> {
                 known.unreadable.iter().join(", ")
             );
         }
-        match self.format {
-            ShowFormat::Table => writeln!(stdout(), "\n{}", paragraph(&text, ""))?,
-            _ => writeln!(stderr(), "{}", paragraph(&text, ""))?,
-        }
-        Ok(())
+        _ = self.note.set(text);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Shows how far a collection has come. It draws only on a terminal, and clears itself when dropped.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ const POLL_EVERY: Duration = Duration::from_millis(250);
 const BAR: &str = "{spinner} reading history {bar:20} {percent:>3}%  {wide_msg}";
 const BAR_STEPS: u64 = 1000;
 
-pub(super) fn spinner(message: &'static str) -> ProgressBar {
+pub(super) fn spinner(message: impl Into<Cow<'static, str>>) -> ProgressBar {
     let spinner = ProgressBar::new_spinner()
         .with_message(message)
         .with_finish(ProgressFinish::AndClear);

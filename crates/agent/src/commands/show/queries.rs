@@ -1,19 +1,22 @@
 //! `show queries`.
 
+use std::cmp::Reverse;
+use std::sync::Arc;
+
 use anyhow::Result;
 use athena_agent_engine::Cycle;
 use athena_agent_insights::{NameFilter, TableReads, coverage};
 use athena_agent_model::{Client, Dbt, Query, QueryError, TableName, Time};
-use athena_agent_store::{Error, QueryFilter, Transaction};
+use athena_agent_store::{Error, QueryFilter, Store, Transaction};
 use chrono::Utc;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::Viewer;
 use super::period::covers_queries;
+use super::{Viewer, Viewers};
 use crate::cli::{QueryFilters, Until};
 use crate::config::{Invalid, Span};
-use crate::output::{Cell, Format, Sheet};
+use crate::output::{Cell, Format};
 
 /// A header, and how to get its cell.
 type Field = (&'static str, fn(&Query) -> Cell);
@@ -77,9 +80,50 @@ const ALL_FIELDS: &[Field] = &[
     ("normalized_hash", |query| text(&query.statement.normalized_hash)),
 ];
 
+impl Viewers<'_> {
+    /// Rows stream out, one connection after another. A `--limit` keeps the newest of all the connections.
+    pub(super) async fn queries(&self, filters: &QueryFilters) -> Result<()> {
+        let fields = match self.rows_format()? {
+            Format::Table => TERMINAL_FIELDS,
+            _ => ALL_FIELDS,
+        };
+        let mut sheet = self
+            .sheet(fields.iter().map(|(header, _)| *header))?
+            .with_one_line_rows()
+            .with_optional(OPTIONAL_FIELDS);
+        let shared_limit = filters.limit.filter(|_| self.selection.is_group);
+        let mut newest = Vec::new();
+        self.each(
+            async |viewer| viewer.open_history(filters).await,
+            async |viewer, (store, within)| {
+                let mut printed = Ok(());
+                store.blocking_read(|store| {
+                    each_match(store, &within, filters, |query| {
+                        let row = viewer.row(fields.iter().map(|(_, cell)| cell(query)));
+                        match shared_limit {
+                            Some(_) => newest.push((query.finished_at, row)),
+                            None => printed = sheet.push(row),
+                        }
+                        printed.is_ok()
+                    })
+                })?;
+                newest.sort_by_key(|(at, _)| Reverse(*at));
+                newest.truncate(shared_limit.unwrap_or_default());
+                Ok(printed?)
+            },
+        )
+        .await?;
+        for (_, row) in newest {
+            sheet.push(row)?;
+        }
+        sheet.finish()?;
+        self.print_notes(None)
+    }
+}
+
 impl Viewer<'_> {
-    pub(super) async fn queries(&self, filters: QueryFilters) -> Result<()> {
-        let format = self.rows_format()?;
+    /// The store, and the period that the filters ask for.
+    async fn open_history(&self, filters: &QueryFilters) -> Result<(Arc<Store>, QueryFilter)> {
         let now = Utc::now();
         let until = filters.until.map(|until| match until {
             Until::At(at) => at,
@@ -107,30 +151,13 @@ impl Viewer<'_> {
             .open_with(&[Cycle::QueryLogs], background, since)
             .await?;
         let period = open.since..until.unwrap_or(Time::MAX_UTC);
-
-        let fields = if format == Format::Table {
-            TERMINAL_FIELDS
-        } else {
-            ALL_FIELDS
+        let known = open.store.read(coverage).await?;
+        self.note(&covers_queries(&known, &period), &known);
+        let within = QueryFilter {
+            since: period.start,
+            until: period.end,
         };
-        let mut sheet = Sheet::new(format, fields.iter().map(|(header, _)| *header))?
-            .with_one_line_rows()
-            .with_optional(OPTIONAL_FIELDS);
-        let mut printed = Ok(());
-        let known = open.store.blocking_read(|store| {
-            let within = QueryFilter {
-                since: period.start,
-                until: period.end,
-            };
-            each_match(store, &within, &filters, |query| {
-                printed = sheet.push(fields.iter().map(|(_, cell)| cell(query)).collect());
-                printed.is_ok()
-            })?;
-            coverage(store)
-        })?;
-        printed?;
-        sheet.finish()?;
-        self.note(&covers_queries(&known, &period), &known)
+        Ok((open.store, within))
     }
 }
 

@@ -17,8 +17,7 @@ use anyhow::{Result, anyhow};
 use athena_agent_engine::{Counters, Cycle, Mode, Runner};
 use athena_agent_model::{HISTORY_KEPT, Time};
 use athena_agent_store::{
-    Checkpoint, CollectionTimes, CompleteCollections, ConnectionFolder, Error, Settings, StateLock,
-    Store,
+    Checkpoint, CollectionTimes, CompleteCollections, ConnectionFolder, Settings, StateLock, Store,
 };
 use chrono::{TimeDelta, Utc};
 
@@ -41,6 +40,7 @@ pub struct StoreOpener<'a> {
     pub refresh: bool,
     /// Gets what could not be read.
     pub counters: &'a Counters,
+    pub shows_progress: bool,
 }
 
 /// A store that is ready for questions.
@@ -106,7 +106,12 @@ impl StoreOpener<'_> {
         let now = connection.scraper.now();
         let needed = self.due(cycles, &complete, now);
         let background = self.due(background, &collected, now);
-        with_progress(&store, self.collect(&connection, &needed, &background)).await?;
+        let collection = self.collect(&connection, &needed, &background);
+        if self.shows_progress {
+            with_progress(&store, collection).await?;
+        } else {
+            collection.await?;
+        }
         let store = if store.is_intact() {
             store
         } else {
@@ -153,7 +158,7 @@ impl StoreOpener<'_> {
         if self.is_configured {
             let state_dir = self.loaded.state_dir()?;
             if self.is_ours(&state_dir)
-                && let Ok(lock) = lock(&state_dir).await
+                && let Ok(lock) = self.process.lock_for_command(&state_dir).await
                 && self.has_agents_credentials(&builder, &state_dir).await?
             {
                 let checkpoint = builder.saved_checkpoint().await?;
@@ -172,7 +177,7 @@ impl StoreOpener<'_> {
         builder.scraper_settings.show_create_view = false;
         let instance = builder.scraper().await.instance().await?;
         if let Some(cache_dir) = cache_dir(&instance)
-            && let Ok(lock) = lock(&cache_dir).await
+            && let Ok(lock) = self.process.lock_for_command(&cache_dir).await
         {
             let connection = builder
                 .with_store_in(&cache_dir, &Checkpoint::default())
@@ -233,7 +238,7 @@ impl StoreOpener<'_> {
 
 enum Found {
     /// No agent writes it, so the command does.
-    Writable(Box<Connection>, Option<StateLock>),
+    Writable(Box<Connection>, Option<Arc<StateLock>>),
     Agents(Arc<Store>),
 }
 
@@ -243,10 +248,4 @@ fn cache_dir(instance: &str) -> Option<PathBuf> {
             .join("athena-agent")
             .join(ConnectionFolder::name(instance)),
     )
-}
-
-async fn lock(folder: &Path) -> Result<StateLock, Error> {
-    let folder = folder.to_owned();
-    let locked = tokio::task::spawn_blocking(move || StateLock::for_command(&folder)).await;
-    locked.unwrap_or(Err(Error::Internal))
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use athena_agent_engine::{Mode, Runner};
 use athena_agent_model::{
-    Column, Constraint, ObjectKind, Pattern, Reason, Rule, Scope, Table, TableName,
+    Column, Constraint, DatabaseName, ObjectKind, Pattern, Reason, Rule, Scope, Table, TableName,
 };
 use athena_agent_store::{Measurement, Store};
 use itertools::Itertools;
 
-use super::Viewer;
 use super::progress::spinner;
-use crate::config::Invalid;
+use super::viewers::NoMatch;
+use super::{Viewer, Viewers};
 use crate::connection::Connection;
 use crate::output::{Cell, Format, Sheet, printable, printable_lines};
 
@@ -26,20 +26,19 @@ enum Depth {
     Numbers,
 }
 
-impl Viewer<'_> {
+impl Viewers<'_> {
     pub(super) async fn databases(&self, within: &Scope) -> Result<()> {
-        let runner = self.runner(Depth::Shape).await?;
-        let databases = runner.databases(within, &self.counters).await?;
-        if databases.is_empty() {
-            self.explain_no_match(&runner, within).await?;
-        }
-        let mut sheet = Sheet::new(self.rows_format()?, ["catalog", "database"])?;
-        for name in databases {
-            sheet.push(vec![
-                Cell::text(name.catalog()),
-                Cell::text(name.database()),
-            ])?;
-        }
+        let mut sheet = self.sheet(["catalog", "database"])?;
+        self.each(
+            async |viewer| viewer.databases(within).await,
+            async |viewer, databases| {
+                for name in databases {
+                    sheet.push(viewer.row([name.catalog(), name.database()].map(Cell::text)))?;
+                }
+                Ok(())
+            },
+        )
+        .await?;
         Ok(sheet.finish()?)
     }
 
@@ -58,7 +57,7 @@ impl Viewer<'_> {
                 Cell::maybe(table.object.comment, Cell::Text),
             ]]
         };
-        self.sheet(
+        self.table_rows(
             within,
             Depth::Shape,
             &["kind", "format", "columns", "comment"],
@@ -77,7 +76,7 @@ impl Viewer<'_> {
             ]
         };
         let rows = |table: Table| table.columns.into_iter().zip(1..).map(row).collect();
-        self.sheet(
+        self.table_rows(
             within,
             Depth::Shape,
             &["position", "column", "type", "comment"],
@@ -95,7 +94,7 @@ impl Viewer<'_> {
             ]
         };
         let rows = |table: Table| table.constraints.iter().map(row).collect();
-        self.sheet(
+        self.table_rows(
             within,
             Depth::Shape,
             &["type", "columns", "expression"],
@@ -113,32 +112,80 @@ impl Viewer<'_> {
                     .map(|sql| vec![Cell::Text(sql)])
                     .collect()
             };
-            return self.sheet(within, Depth::Definition, &["sql"], rows).await;
+            return self
+                .table_rows(within, Depth::Definition, &["sql"], rows)
+                .await;
         }
-        let print = |table: Table| match table.sql {
-            Some(sql) => writeln!(
-                stdout(),
-                "-- {}\n{};\n",
-                printable(&table.name.to_string()),
-                printable_lines(sql.trim_end())
-            ),
-            None => Ok(()),
-        };
-        each_table(&self.read(within, Depth::Definition).await?, print).await
+        self.each(
+            async |viewer| viewer.read(within, Depth::Definition).await,
+            async |viewer, store| each_table(&store, |table| viewer.print_definition(table)).await,
+        )
+        .await
     }
 
     pub(super) async fn metrics(&self, within: &Scope) -> Result<()> {
-        let store = self.read(within, Depth::Numbers).await?;
-        let agents = self.store_opener().agents_store().await;
-        let headers = [
+        let mut sheet = self.sheet([
             "table",
             "row_count",
             "size_bytes",
             "updated_at",
             "file_count",
             "note",
-        ];
-        let mut sheet = Sheet::new(self.rows_format()?, headers)?;
+        ])?;
+        self.each(
+            async |viewer| viewer.read(within, Depth::Numbers).await,
+            async |viewer, store| viewer.push_metrics(&store, &mut sheet).await,
+        )
+        .await?;
+        Ok(sheet.finish()?)
+    }
+
+    async fn table_rows(
+        &self,
+        within: &Scope,
+        depth: Depth,
+        headers: &[&str],
+        rows: impl Fn(Table) -> Vec<Vec<Cell>>,
+    ) -> Result<()> {
+        let mut sheet = self.sheet(["table"].iter().chain(headers).copied())?;
+        self.each(
+            async |viewer| viewer.read(within, depth).await,
+            async |viewer, store| {
+                let push = |table: Table| {
+                    let name = Cell::text(&table.name);
+                    let with_name = |row| viewer.row([name.clone()].into_iter().chain(row));
+                    let mut rows = rows(table).into_iter().map(with_name);
+                    rows.try_for_each(|row| sheet.push(row))
+                };
+                each_table(&store, push).await
+            },
+        )
+        .await?;
+        Ok(sheet.finish()?)
+    }
+}
+
+impl Viewer<'_> {
+    async fn databases(&self, within: &Scope) -> Result<Vec<DatabaseName>> {
+        let runner = self.runner(Depth::Shape).await?;
+        let databases = runner.databases(within, &self.counters).await?;
+        if databases.is_empty() {
+            self.explain_no_match(&runner, within).await?;
+        }
+        Ok(databases)
+    }
+
+    fn print_definition(&self, table: Table) -> io::Result<()> {
+        let Some(sql) = table.sql else {
+            return Ok(());
+        };
+        let title = self.titled(&table.name.to_string());
+        let sql = printable_lines(sql.trim_end());
+        writeln!(stdout(), "-- {}\n{sql};\n", printable(&title))
+    }
+
+    async fn push_metrics(&self, store: &Arc<Store>, sheet: &mut Sheet) -> Result<()> {
+        let agents = self.store_opener().agents_store().await;
         let mut after: Option<TableName> = None;
         loop {
             let page = store
@@ -146,50 +193,28 @@ impl Viewer<'_> {
                 .await?;
             after = page.last().map(|record| record.table.clone());
             if after.is_none() {
-                return Ok(sheet.finish()?);
+                return Ok(());
             }
             for record in page {
                 let measurement =
                     with_agents_progress(agents.as_ref(), &record.table, record.measurement).await;
                 let metrics = measurement.metrics;
-                sheet.push(vec![
+                sheet.push(self.row([
                     Cell::text(&record.table),
                     Cell::maybe(metrics.row_count, Cell::Count),
                     Cell::maybe(metrics.size_bytes, Cell::Bytes),
                     Cell::maybe(metrics.updated_at, Cell::Moment),
                     Cell::maybe(metrics.file_count, Cell::Count),
                     Cell::maybe(note(&measurement), Cell::Text),
-                ])?;
+                ]))?;
             }
         }
-    }
-
-    async fn sheet(
-        &self,
-        within: &Scope,
-        depth: Depth,
-        headers: &[&str],
-        rows: impl Fn(Table) -> Vec<Vec<Cell>>,
-    ) -> Result<()> {
-        let store = self.read(within, depth).await?;
-        let mut sheet = Sheet::new(
-            self.rows_format()?,
-            ["table"].iter().chain(headers).copied(),
-        )?;
-        let push = |table: Table| {
-            let name = Cell::text(&table.name);
-            rows(table)
-                .into_iter()
-                .try_for_each(|row| sheet.push([name.clone()].into_iter().chain(row).collect()))
-        };
-        each_table(&store, push).await?;
-        Ok(sheet.finish()?)
     }
 
     /// Reads the matching tables into a temporary store, so that they pass the same policy as those that are sent.
     async fn read(&self, within: &Scope, depth: Depth) -> Result<Arc<Store>> {
         let runner = self.runner(depth).await?;
-        let _spinner = spinner("reading tables");
+        let _spinner = (!self.is_in_group).then(|| spinner("reading tables"));
         let store = match depth {
             Depth::Numbers => runner.measure_tables(within, &self.counters).await?,
             _ => runner.read_tables(within, &self.counters).await?,
@@ -201,7 +226,7 @@ impl Viewer<'_> {
     }
 
     async fn runner(&self, depth: Depth) -> Result<Runner> {
-        let mut builder = Connection::builder(self.loaded, self.process, &self.id, &self.config)?;
+        let mut builder = Connection::builder(self.loaded, self.process, self.id, self.config)?;
         builder.scraper_settings.show_create_table &= depth == Depth::Definition;
         builder.scraper_settings.show_create_view &= depth == Depth::Definition;
         let connection = builder.without_state().await?;
@@ -258,7 +283,7 @@ impl Viewer<'_> {
         let hint = nearest
             .map(|name| format!(": the nearest name is `{name}`"))
             .unwrap_or_default();
-        Err(Invalid(format!("nothing in scope matches `{wanted}`{hint}")).into())
+        Err(NoMatch(format!("nothing in scope matches `{wanted}`{hint}")).into())
     }
 }
 

@@ -33,9 +33,8 @@ pub(super) async fn serve(
     let (events, inbox) = mpsc::channel(1);
     let shutdown = CancellationToken::new();
     let executor = TaskExecutor::new(transport.clone(), handler, backlog, shutdown.clone());
-    let hello_interval = transport.timing.hello_interval;
     tokio::select! {
         backlog = executor.serve(inbox, logs, stop) => backlog,
-        never = stream::maintain(backend, hello, hello_interval, events, shutdown) => match never {},
+        never = stream::maintain(backend, hello, transport, events, shutdown) => match never {},
     }
 }

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::synq::backend::Backend;
 use crate::synq::error::{Error, Kind};
 use crate::synq::messages::Hello;
-use crate::synq::transport::{BACKOFF, FAILURES_WORTH_A_WARNING};
+use crate::synq::transport::{BACKOFF, FAILURES_WORTH_A_WARNING, Transport};
 use crate::synq::wire;
 
 /// The server sends no headers before its first task, so a stream that lasts this long counts as open.
@@ -42,7 +42,7 @@ pub(super) enum Event {
 pub(super) async fn maintain(
     backend: &Backend,
     hello: &MakeHello<'_>,
-    hello_interval: Duration,
+    transport: &Transport,
     events: mpsc::Sender<Event>,
     shutdown: CancellationToken,
 ) -> Infallible {
@@ -52,7 +52,7 @@ pub(super) async fn maintain(
         let opened = Instant::now();
         // Whatever waits in this channel is lost with the stream.
         let (sender, receiver) = mpsc::channel(1);
-        let repeating = repeat_hello(hello, hello_interval, sender.downgrade());
+        let repeating = repeat_hello(hello, transport, sender.downgrade());
         let Err(error) = tokio::select! {
             ended = listen(backend, greeting, sender, receiver, &events) => ended,
             never = repeating => match never {},
@@ -94,11 +94,14 @@ pub(super) async fn maintain(
 /// The sender is weak so that it does not keep the stream open at shutdown.
 async fn repeat_hello(
     hello: &MakeHello<'_>,
-    interval: Duration,
+    transport: &Transport,
     stream: mpsc::WeakSender<ConnectRequest>,
 ) -> Infallible {
     loop {
-        sleep(interval).await;
+        tokio::select! {
+            () = sleep(transport.timing.hello_interval) => {}
+            () = transport.hello_is_stale.notified() => {}
+        }
         let message = wire::task::hello(hello().await);
         if let Some(stream) = stream.upgrade() {
             _ = stream.send(message).await;

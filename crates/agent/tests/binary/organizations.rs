@@ -1,0 +1,433 @@
+//! A whole organization from one config: discovery, accounts that come and go, and commands over all of them.
+
+use std::collections::BTreeSet;
+
+use athena_agent_proto::agent::{AgentTask, connect_request::Message};
+use athena_agent_sandbox::{AwsFault, Lake, Member, Query, view};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::rig::{Process, Rig, eventually};
+use crate::series::until_served;
+use crate::sql_rig::{TB, catalog};
+
+const PROD: &str = "acme-011111111111-eu-west-1";
+const BI: &str = "acme-222222222222-eu-west-1";
+const NEW: &str = "acme-333333333333-eu-west-1";
+
+fn add_account(rig: &Rig, id: &str, name: &str, tables: usize) -> Member {
+    let mut lake = Lake::generated(tables, 1);
+    id.split('-')
+        .nth(1)
+        .unwrap()
+        .clone_into(&mut lake.account_id);
+    let member = rig.aws.add_member(name, lake);
+    member.require_external_id("x1");
+    member
+}
+
+/// The accounts `prod` of one table and `bi` of two. The management account is excluded.
+async fn organization() -> (Rig, [Member; 2]) {
+    let mut rig = Rig::new(Lake::generated(5, 1)).await;
+    rig.config["connections"] = Value::Null;
+    rig.config["connection_defaults"] = json!({"query_logs": {"pages_per_second": 1000}});
+    rig.config["organizations"] = json!({"acme": {
+        "role_name": "athena-agent",
+        "external_id": "x1",
+        "regions": ["eu-west-1"],
+        "accounts": {"exclude": ["Management", "sandbox-*"]},
+        "refresh_interval": "100ms",
+    }});
+    let members = [
+        add_account(&rig, PROD, "prod", 1),
+        add_account(&rig, BI, "bi", 2),
+    ];
+    (rig, members)
+}
+
+/// The size of each connection's last object list.
+fn tables_held(rig: &Rig) -> Vec<(String, usize)> {
+    let received = rig.backend.received();
+    let held = received.held.iter();
+    held.filter_map(|(id, held)| Some((id.clone(), held.catalog()?.objects.as_ref()?.len())))
+        .collect()
+}
+
+fn holding(expected: &[(&str, usize)]) -> Vec<(String, usize)> {
+    let pairs = expected.iter();
+    pairs.map(|(id, count)| (id.to_string(), *count)).collect()
+}
+
+fn last_hello(rig: &Rig) -> Vec<String> {
+    let hello = rig.stream().into_iter().rev().find_map(|it| match it {
+        Message::Hello(hello) => Some(hello.available_connections),
+        _ => None,
+    });
+    let connections = hello.into_iter().flatten();
+    connections.map(|it| it.connection_id).collect()
+}
+
+fn deny_listing(rig: &Rig) {
+    rig.aws
+        .on_call(|call| (call.operation == "ListAccounts").then_some(AwsFault::Denied));
+}
+
+async fn status(agent: &Process) -> Value {
+    serde_json::from_str(&agent.get("/status").await.1).unwrap()
+}
+
+#[tokio::test]
+async fn each_active_and_selected_account_is_read_in_each_region_with_the_defaults() {
+    let (mut rig, _) = organization().await;
+    add_account(&rig, NEW, "closed", 1).set_state("SUSPENDED");
+    add_account(&rig, "-444444444444", "sandbox-a", 1);
+    add_account(&rig, "-555555555555", "by-id", 1);
+    let acme = &mut rig.config["organizations"]["acme"];
+    acme["regions"] = json!(["EU-West-1", "us-east-1"]);
+    acme["accounts"]["exclude"] = json!(["management", "sandbox-*", "5555-5555-5555"]);
+    rig.config["connection_defaults"]["athena"] = json!({"scope": {"exclude": [{"table": "t_1"}]}});
+    rig.once("catalog").await.exits(0);
+    let expected = [
+        (PROD, 1),
+        ("acme-011111111111-us-east-1", 1),
+        (BI, 1),
+        ("acme-222222222222-us-east-1", 1),
+    ];
+    assert_eq!(tables_held(&rig), holding(&expected));
+    let printed = rig.execute(&["run", "--dry-run"]).await.exits(0);
+    printed.says("222222222222.us-east-1");
+}
+
+#[tokio::test]
+async fn an_account_without_the_role_is_reported_with_the_fix_and_spoils_no_other() {
+    let (rig, [prod, _]) = organization().await;
+    prod.set_role(None);
+    let fix = "arn:aws:iam::011111111111:role/athena-agent cannot be assumed: create it";
+    rig.once("catalog").await.exits(1).says(fix);
+    assert_eq!(tables_held(&rig), holding(&[(BI, 2)]));
+
+    let checked = rig.execute(&["check"]).await.exits(1).says(fix);
+    let checked = checked.says("2 selected, which add 2 connections");
+    let failed = checked.stdout.lines().filter(|it| it.starts_with("FAIL"));
+    assert!(failed.exactly_one().unwrap().contains(PROD));
+    checked.says(&format!("ok   {BI} glue"));
+    rig.execute(&["check", "--connection", BI]).await.exits(0);
+
+    let show = ["show", "tables", "--connection", "all", "--format", "json"];
+    let rows = rig.execute(&show).await.exits(3).says(fix).json_lines();
+    assert_eq!(column(&rows, "connection"), [BI, BI]);
+    let report = ["report", "--connection", "all", "--output", "all.html"];
+    rig.execute(&report).await.exits(3);
+    let page = std::fs::read_to_string(rig.path("all.html")).unwrap();
+    assert!(page.contains(fix) && page.contains("db_0.t_1"));
+    let only_broken = ["show", "tables", "--connection", "acme-0*"];
+    rig.execute(&only_broken).await.exits(1);
+}
+
+#[tokio::test]
+async fn accounts_join_and_leave_without_disturbing_the_others() {
+    let (rig, [prod, _]) = organization().await;
+    let agent = rig.spawn(&["run", "--only", "catalog"]);
+    agent.until_logged("cycle finished", 2).await;
+    eventually(|| last_hello(&rig) == [PROD, BI]).await;
+
+    add_account(&rig, NEW, "new", 3);
+    prod.set_state("SUSPENDED");
+    agent.until_logged("cycle finished", 3).await;
+    eventually(|| last_hello(&rig) == [BI, NEW]).await;
+    assert_eq!(tables_held(&rig), holding(&[(PROD, 1), (BI, 2), (NEW, 3)]));
+    assert_eq!(rig.backend.received().objects.len(), 3);
+    assert_eq!(agent.log().matches("connection joined").count(), 3);
+    assert!(rig.path(&format!("state/{PROD}/store.sqlite")).exists());
+    assert!(!agent.get("/metrics").await.1.contains(PROD));
+
+    let task = AgentTask {
+        connection_id: NEW.to_owned(),
+        ..catalog()
+    };
+    rig.ask(task).await;
+    assert_eq!(rig.backend.received().held[NEW].uploads.len(), 2);
+
+    prod.set_state("ACTIVE");
+    eventually(|| last_hello(&rig) == [PROD, BI, NEW]).await;
+    let ready = format!(r#"athena_agent_connection_ready{{connection="{PROD}"}} 1"#);
+    until_served(&agent, &ready).await;
+}
+
+#[tokio::test]
+async fn a_failed_discovery_keeps_the_accounts_through_a_reload_and_a_restart() {
+    let (mut rig, _) = organization().await;
+    let failing = r#"athena_agent_organization_discovery_failing{organization="acme"}"#;
+    let mut agent = rig.spawn(&["run", "--only", "catalog"]);
+    agent.until_logged("cycle finished", 2).await;
+    deny_listing(&rig);
+    until_served(&agent, &format!("{failing} 1")).await;
+    agent.signal("HUP").await;
+    agent.until_logged("config reloaded", 1).await;
+    let seen = status(&agent).await;
+    assert_eq!(seen["organizations"][0]["accounts"], 2);
+    assert_eq!(seen["connections"].as_array().unwrap().len(), 2);
+    assert_eq!(seen["not_ready"], json!([]));
+    let error = seen["organizations"][0]["error"].as_str().unwrap();
+    assert!(error.contains("organizations:ListAccounts"), "{error}");
+    rig.aws.on_call(|_| None);
+    until_served(&agent, &format!("{failing} 0")).await;
+    agent.signal("TERM").await;
+    assert_eq!(agent.exit_code().await, Some(0));
+
+    // A saved list does not outweigh the config.
+    deny_listing(&rig);
+    rig.config["organizations"]["acme"]["accounts"]["include"] = json!(["bi"]);
+    let run = rig.once("catalog").await;
+    run.exits(3).says("the last known accounts are read");
+    let objects = rig.backend.received().objects.clone();
+    assert_eq!(
+        objects.iter().map(|it| &it.connection_id).collect_vec(),
+        [BI]
+    );
+}
+
+#[tokio::test]
+async fn with_checkpoints_in_s3_the_accounts_outlast_the_disk() {
+    let (mut rig, _) = organization().await;
+    rig.config["state"]["checkpoint_url"] = json!("s3://state/agent");
+    rig.once("catalog").await.exits(0);
+    std::fs::remove_dir_all(rig.path("state")).unwrap();
+    deny_listing(&rig);
+    let agent = rig.spawn(&["run", "--only", "catalog"]);
+    agent.until_logged("account discovery failed", 1).await;
+    agent.until_logged("cycle finished", 2).await;
+}
+
+#[tokio::test]
+async fn with_no_known_account_the_agent_is_not_ready_until_discovery_works() {
+    let (rig, _) = organization().await;
+    deny_listing(&rig);
+    rig.once("catalog").await.exits(1).says("none is known");
+    let agent = rig.spawn(&["run", "--only", "catalog"]);
+    until_served(&agent, r#"discovery_failing{organization="acme"} 1"#).await;
+    let (code, reason) = agent.get("/readyz").await;
+    assert!(
+        code == 503 && reason.contains("delegated administrator"),
+        "{reason}"
+    );
+    rig.aws.on_call(|_| None);
+    until_served(&agent, "athena_agent_ready 1").await;
+}
+
+#[tokio::test]
+async fn a_configured_connection_takes_the_place_of_a_discovered_one() {
+    let (mut rig, _) = organization().await;
+    add_account(&rig, NEW, "new", 3);
+    add_account(&rig, "-444444444444", "off", 1);
+    rig.config["organizations"]["acme"]["accounts"] = Value::Null;
+    let role = "arn:aws:iam::333333333333:role/athena-agent";
+    rig.config["connections"] = json!({
+        BI: {"athena": {"scope": {"exclude": [{"table": "t_0"}]}}},
+        "named": {"athena": {"region": "eu-west-1", "role_arn": role, "external_id": "x1"}},
+        "own": {"athena": {"region": "eu-west-1"}},
+    });
+    let variable = "ATHENA_AGENT_CONNECTIONS__ACME_444444444444_EU_WEST_1__DISABLED";
+    rig.env.insert(variable.to_owned(), "true".to_owned());
+    rig.once("catalog").await.exits(0);
+    let expected = [(PROD, 1), (BI, 1), ("named", 3), ("own", 5)];
+    assert_eq!(tables_held(&rig), holding(&expected));
+}
+
+#[tokio::test]
+async fn the_connections_share_the_agents_own_credentials() {
+    let (mut rig, _) = organization().await;
+    rig.env.remove("AWS_ACCESS_KEY_ID");
+    rig.env.remove("AWS_SECRET_ACCESS_KEY");
+    let url = rig.aws.container_credentials_url();
+    rig.env
+        .insert("AWS_CONTAINER_CREDENTIALS_FULL_URI".to_owned(), url);
+    let services = std::sync::Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let seen = services.clone();
+    rig.aws.on_call(move |call| {
+        seen.lock().push(call.service);
+        None
+    });
+    rig.once("catalog").await.exits(0);
+    assert_eq!(rig.aws.count("AssumeRole"), 2);
+    assert_eq!(services.lock().iter().counts()[&"container"], 1);
+}
+
+fn column<'a>(rows: &'a [Value], name: &str) -> Vec<&'a str> {
+    rows.iter().map(|row| row[name].as_str().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn show_takes_all_an_organization_a_pattern_or_one_id() {
+    let (rig, _) = organization().await;
+    let show = async |name: &str, connection: &str| {
+        let arguments = ["show", "tables", name, "--connection", connection];
+        rig.execute(&[&arguments[..], &["--format", "json"]].concat())
+            .await
+    };
+    for (name, connection, expected) in [
+        ("*", "all", &[PROD, BI, BI][..]),
+        ("*", "acme", &[PROD, BI, BI]),
+        ("*", "*-2222*", &[BI, BI]),
+        ("db_0.t_1", "all", &[BI]),
+    ] {
+        let rows = show(name, connection).await.exits(0).json_lines();
+        assert_eq!(column(&rows, "connection"), expected);
+    }
+    let rows = show("*", PROD).await.exits(0).json_lines();
+    assert!(rows.len() == 1 && rows[0].get("connection").is_none());
+    show("db_0.t_9", "all")
+        .await
+        .exits(2)
+        .says("nothing in scope matches");
+    show("*", NEW).await.exits(2).says(BI);
+    rig.execute(&["show", "tables"])
+        .await
+        .exits(2)
+        .says("acme-ACCOUNT-REGION");
+    let query = ["query", "SELECT 1", "--connection", "all"];
+    rig.execute(&query).await.exits(2).says("one connection");
+    let csv = [
+        "show",
+        "databases",
+        "--connection",
+        "all",
+        "--format",
+        "csv",
+    ];
+    let csv = rig.execute(&csv).await.exits(0).stdout;
+    assert_eq!(csv.lines().count(), 3);
+    assert!(csv.starts_with("\"connection\",\"catalog\",\"database\"\n"));
+}
+
+/// `prod` has spent $5, and later `bi` $10 and then `prod` $15. Each has a view.
+pub async fn organization_with_history() -> Rig {
+    let (rig, [prod, bi]) = organization().await;
+    for (member, terabytes, hours) in [(&prod, 1, 3), (&bi, 2, 2), (&prod, 3, 1)] {
+        let query = Query::new("SELECT * FROM db_0.t_0").scanned(terabytes * TB);
+        let mut lake = member.lake();
+        lake.add_query(query.age(std::time::Duration::from_hours(hours)));
+        let sql = "SELECT 1 AS one FROM db_0.t_0";
+        lake.put_table("db_0", view("v", "db_0", sql, &[("one", "int")]));
+    }
+    rig
+}
+
+#[tokio::test]
+async fn costs_add_up_and_limits_hold_across_connections() {
+    let rig = organization_with_history().await;
+    // The second round reads the stores of an agent that has stopped.
+    for _ in 0..2 {
+        let show = async |words: &str| {
+            let line = format!("show {words} --connection all");
+            rig.execute(&line.split(' ').collect_vec()).await.exits(0)
+        };
+        let dollars = |rows: &[Value]| {
+            rows.iter()
+                .map(|it| it["cost_usd"].as_f64().unwrap().round())
+                .collect_vec()
+        };
+        let rows = show("costs --format json").await.json_lines();
+        assert_eq!(column(&rows, "connection"), [PROD, BI]);
+        assert_eq!(dollars(&rows), [20.0, 10.0]);
+        assert_eq!(
+            dollars(&show("costs --sum --format json").await.json_lines()),
+            [30.0]
+        );
+        show("costs --limit 1")
+            .await
+            .says("In all $30.00, with 1 more");
+        let rows = show("queries --limit 2 --format json").await.json_lines();
+        assert_eq!(column(&rows, "connection"), [PROD, BI]);
+        assert_eq!(dollars(&rows), [15.0, 10.0]);
+        let rows = show("lineage --format json").await.json_lines();
+        assert_eq!(
+            BTreeSet::from_iter(column(&rows, "connection")),
+            [PROD, BI].into()
+        );
+        let diagram = show("lineage --format mermaid").await.says("c0t0 --> c0t1");
+        diagram.says(&format!("subgraph c1[\"{BI}\"]"));
+        show("findings").await.says("Covers");
+        show("changes").await.says("connection");
+        rig.once("catalog,metrics,query-logs").await.exits(0);
+    }
+    let report = ["report", "--connection", "acme", "--output", "all.html"];
+    let wrote = rig.execute(&report).await.exits(0);
+    wrote.says("$30.00 for 3 queries in 2 connections");
+    let page = std::fs::read_to_string(rig.path("all.html")).unwrap();
+    assert_eq!(page.matches(r#"id="data""#).count(), 2);
+    assert!(page.contains("prod (eu-west-1)"));
+}
+
+/// Each statement's resources, by its id.
+async fn policy(rig: &Rig, flags: &[&str]) -> Value {
+    let printed = rig.execute(&[&["iam-policy"], flags].concat()).await;
+    let policy: Value = serde_json::from_str(&printed.exits(0).stdout).unwrap();
+    let statements = policy["Statement"].as_array().unwrap();
+    assert!(statements.iter().map(|it| &it["Sid"]).all_unique());
+    let entry = |it: &Value| {
+        (
+            it["Sid"].as_str().unwrap().to_owned(),
+            it["Resource"].clone(),
+        )
+    };
+    statements.iter().map(entry).collect()
+}
+
+#[tokio::test]
+async fn the_agents_policy_covers_every_connection_and_organization_without_a_call() {
+    let (mut rig, _) = organization().await;
+    rig.config["state"]["checkpoint_url"] = json!("s3://state/agent");
+    rig.config["destinations"] = json!({"archive": {"files": {"url": "s3://archive/lake"}}});
+    let role = "arn:aws:iam::999999999999:role/reader";
+    rig.config["connections"] =
+        json!({"far": {"athena": {"region": "eu-west-1", "role_arn": role}}});
+    assert_eq!(
+        policy(&rig, &["--own"]).await,
+        json!({
+            "AssumeTheReader": [role, "arn:aws:iam::*:role/athena-agent"],
+            "KeepTheCheckpoint": [
+                "arn:aws:s3:::state/agent/far/checkpoint.json",
+                "arn:aws:s3:::state/agent/acme-*/checkpoint.json",
+            ],
+            "MissTheCheckpoint": ["arn:aws:s3:::state"],
+            "ListAccounts": ["*"],
+            "WriteTheArchive": ["arn:aws:s3:::archive/lake/*"],
+            "ListTheArchive": ["arn:aws:s3:::archive"],
+        })
+    );
+
+    // One connection's exclusion must not deny what another reads.
+    let excluding = |rules| json!({"athena": {"region": "eu-west-1", "scope": {"exclude": rules}}});
+    rig.config["connections"] = json!({
+        "a": excluding(json!([{"schema": "hr"}, {"schema": "raw"}])),
+        "b": excluding(json!([{"schema": "hr"}])),
+    });
+    let denied = &policy(&rig, &["--own"]).await["NotWhatIsExcluded"];
+    assert_eq!(*denied, json!(["arn:aws:glue:eu-west-1:*:table/hr/*"]));
+    assert!(rig.aws.calls().is_empty());
+}
+
+#[tokio::test]
+async fn the_member_roles_policy_covers_each_region_of_its_partition_without_a_call() {
+    let (mut rig, _) = organization().await;
+    rig.config["state"]["checkpoint_url"] = json!("s3://state/agent");
+    let acme = &mut rig.config["organizations"]["acme"];
+    acme["regions"] = json!(["cn-north-1", "cn-northwest-1"]);
+    acme["accounts"] = json!({"include": ["011111111111"]});
+    let member = policy(&rig, &["--connection", "acme"]).await;
+    assert_eq!(
+        member["ReadHistory"],
+        json!([
+            "arn:aws-cn:athena:cn-north-1:*:workgroup/*",
+            "arn:aws-cn:athena:cn-northwest-1:*:workgroup/*",
+        ])
+    );
+    assert!(member.get("KeepTheCheckpoint").is_none());
+    assert_eq!(policy(&rig, &[]).await, member);
+    assert_eq!(
+        policy(&rig, &["--own"]).await["AssumeTheReader"],
+        json!(["arn:aws-cn:iam::011111111111:role/athena-agent"])
+    );
+    assert!(rig.aws.calls().is_empty());
+}
