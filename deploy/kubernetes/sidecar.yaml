@@ -45,7 +45,7 @@ spec:
                 secretKeyRef: {name: athena-agent, key: client_id}
           ports:
             - {name: agent-admin, containerPort: 9464}
-          # No readiness probe: /readyz fails with a cycle, which would take the application out of service.
+          # No readiness probe: an outage of the backend would take the application out of service.
           livenessProbe:
             httpGet: {path: /healthz, port: agent-admin}
             periodSeconds: 30
@@ -64,7 +64,7 @@ spec:
           volumeMounts:
             - {name: agent-config, mountPath: /etc/athena-agent, readOnly: true}
             - {name: agent-secret, mountPath: /run/secrets/synq, readOnly: true}
-            - {name: agent-cache, mountPath: /var/lib/athena-agent}
+            - {name: agent-state, mountPath: /var/lib/athena-agent}
       volumes:
         - name: agent-config
           configMap: {name: athena-agent}
@@ -72,5 +72,6 @@ spec:
           secret:
             secretName: athena-agent
             defaultMode: 288 # 0440
-        - name: agent-cache
-          emptyDir: {sizeLimit: 2Gi}
+        - name: agent-state
+          # The store grows with the history, and passing a sizeLimit would evict the application too.
+          emptyDir: {}

@@ -6,10 +6,11 @@ image:
   digest: ""
   pullSecrets: []
 
-# A Secret that you create, with the keys client_id and client_secret.
+# A Secret that you create, with the keys client_id and client_secret. Empty for an agent that sends only to
+# config.destinations, and not to SYNQ.
 existingSecret: athena-agent
 
-# agent.yaml; it needs at least one connection. It goes into a ConfigMap, so write any secret as
+# agent.yaml; it needs a connection or an organization. It goes into a ConfigMap, so write any secret as
 # ${NAME} and supply it through `env`.
 config:
   agent:
@@ -29,10 +30,11 @@ serviceAccount:
   roleArn: ""
 
 state:
-  # Without a lasting volume, config.state.checkpoint_url is required.
+  # Without a lasting volume, config.state.checkpoint_url is required, and each new pod starts with an empty store.
   persistent: true
   existingClaim: ""
   storageClass: ""
+  # Enough for about 5 million queries, over all connections and config.state.retention. See docs/state.md.
   size: 2Gi
 
 resources:

@@ -29,8 +29,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{- define "agent.config" -}}
 {{- $config := deepCopy .Values.config -}}
-{{- if not $config.connections -}}
-{{- fail "set config.connections.ID.athena.region" -}}
+{{- if not (or $config.connections $config.organizations) -}}
+{{- fail "set config.connections.ID.athena.region, or config.organizations" -}}
 {{- end -}}
 {{- if dig "synq" "client_secret" "" $config -}}
 {{- fail "remove config.synq.client_secret: the secret comes from existingSecret" -}}
@@ -38,5 +38,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if not (or .Values.state.persistent (dig "state" "checkpoint_url" "" $config)) -}}
 {{- fail "without state.persistent, set config.state.checkpoint_url, or each restart loses the checkpoint" -}}
 {{- end -}}
-{{- merge $config (dict "synq" (dict "client_secret_file" "/run/secrets/synq/client_secret")) | toYaml -}}
+{{- if .Values.existingSecret -}}
+{{- $config = merge $config (dict "synq" (dict "client_secret_file" "/run/secrets/synq/client_secret")) -}}
+{{- else if not $config.destinations -}}
+{{- fail "without existingSecret, set config.destinations, or the agent has nowhere to send to" -}}
+{{- end -}}
+{{- toYaml $config -}}
 {{- end -}}

@@ -4,6 +4,9 @@ kind: PersistentVolumeClaim
 metadata:
   name: {{ include "agent.name" . }}
   labels: {{- include "agent.labels" . | nindent 4 }}
+  annotations:
+    # The store holds history that AWS does not keep, so it outlives `helm uninstall`.
+    helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]
   {{- with .Values.state.storageClass }}

@@ -31,11 +31,13 @@ spec:
         - name: athena-agent
           image: {{ include "agent.image" . | quote }}
           env:
+            {{- if .Values.existingSecret }}
             - name: SYNQ_CLIENT_ID
               valueFrom:
                 secretKeyRef:
                   name: {{ quote .Values.existingSecret }}
                   key: client_id
+            {{- end }}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - name: admin
@@ -44,6 +46,7 @@ spec:
             httpGet: {path: /healthz, port: admin}
             periodSeconds: 30
             timeoutSeconds: 5
+          # It passes while any connection works, so one broken account does not fail a rollout.
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             timeoutSeconds: 5
@@ -56,19 +59,23 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: config, mountPath: /etc/athena-agent, readOnly: true}
+            {{- if .Values.existingSecret }}
             - {name: secret, mountPath: /run/secrets/synq, readOnly: true}
+            {{- end }}
             - {name: state, mountPath: /var/lib/athena-agent}
             {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
           configMap:
             name: {{ include "agent.name" . }}
+        {{- if .Values.existingSecret }}
         - name: secret
           secret:
             secretName: {{ quote .Values.existingSecret }}
             defaultMode: 288 # 0440
             items:
               - {key: client_secret, path: client_secret}
+        {{- end }}
         - name: state
           {{- if .Values.state.persistent }}
           persistentVolumeClaim:
