@@ -96,6 +96,18 @@ pub struct StaticKeys {
 }
 
 impl Settings {
+    /// For a simulator of AWS at `endpoint_url`, such as moto. It signs with dummy keys.
+    pub fn for_simulator(endpoint_url: impl Into<String>) -> Self {
+        let mut settings = Self::new("eu-west-1");
+        settings.access.endpoint_url = Some(endpoint_url.into());
+        settings.access.keys = Some(StaticKeys {
+            access_key_id: "dummy".into(),
+            secret_access_key: "dummy".into(),
+            session_token: None,
+        });
+        settings
+    }
+
     /// Whether this table's data files may be opened for their footers.
     pub fn reads_footers_of(&self, table: &TableName) -> bool {
         let name = table.to_string();

@@ -1,8 +1,6 @@
 //! What each of AWS's answers means to the library, through the real SDK over HTTP.
 
-use athena_agent_scraper::{
-    Catalog, Error, ErrorKind, Operation, Scraper, Settings, Shared, StaticKeys,
-};
+use athena_agent_scraper::{Catalog, Error, ErrorKind, Operation, Scraper, Settings, Shared};
 use serde_json::json;
 use wiremock::matchers::method;
 use wiremock::{Mock, MockServer, ResponseTemplate};
@@ -18,13 +16,7 @@ async fn list(answers: Vec<ResponseTemplate>) -> (Result<usize, Error>, u64, u64
             .await;
     }
     let shared = Shared::default();
-    let mut settings = Settings::new("eu-west-1");
-    settings.access.endpoint_url = Some(glue.uri());
-    settings.access.keys = Some(StaticKeys {
-        access_key_id: "dummy".into(),
-        secret_access_key: "dummy".into(),
-        session_token: None,
-    });
+    let settings = Settings::for_simulator(glue.uri());
     let catalog = Catalog {
         name: "AwsDataCatalog".into(),
         glue_id: Some("123456789012".into()),

@@ -1,20 +1,14 @@
 //! The scraper's own API for history and queries, against the sandbox.
 
 use athena_agent_sandbox::{Answer, Aws, Lake, Query, WorkGroup};
-use athena_agent_scraper::{Scraper, Settings, Shared, StaticKeys};
+use athena_agent_scraper::{Scraper, Settings, Shared};
 use serde_json::json;
 
 use crate::sql_rig::{TB, one, rows};
 
 async fn scraper_of(lake: Lake) -> (Aws, Scraper) {
     let aws = Aws::start(lake).await.unwrap();
-    let mut settings = Settings::new("eu-west-1");
-    settings.access.endpoint_url = Some(aws.url());
-    settings.access.keys = Some(StaticKeys {
-        access_key_id: "dummy".into(),
-        secret_access_key: "dummy".into(),
-        session_token: None,
-    });
+    let mut settings = Settings::for_simulator(aws.url());
     settings.history_pages_per_second = 1000.0;
     (aws, Scraper::new(settings, Shared::default()).await)
 }

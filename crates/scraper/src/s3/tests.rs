@@ -10,20 +10,9 @@ use futures::TryStreamExt;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::{ByteRange, Depth, File, S3, S3Url};
-use crate::{ErrorKind, Scraper, Settings, Shared, StaticKeys};
+use crate::{ErrorKind, Scraper, Settings, Shared};
 
 const FILE: &str = "s3://lake/customer=private/a";
-
-fn settings(endpoint: String) -> Settings {
-    let mut settings = Settings::new("eu-west-1");
-    settings.access.endpoint_url = Some(endpoint);
-    settings.access.keys = Some(StaticKeys {
-        access_key_id: "dummy".into(),
-        secret_access_key: "dummy".into(),
-        session_token: None,
-    });
-    settings
-}
 
 async fn connect(settings: Settings) -> S3 {
     Scraper::new(settings, Shared::default()).await.0.s3.clone()
@@ -32,7 +21,7 @@ async fn connect(settings: Settings) -> S3 {
 async fn start_with(body: Bytes) -> (Aws, S3) {
     let aws = Aws::start(Lake::empty()).await.unwrap();
     aws.lake().put_object(FILE, body, Utc::now());
-    let s3 = connect(settings(aws.url())).await;
+    let s3 = connect(Settings::for_simulator(aws.url())).await;
     (aws, s3)
 }
 
@@ -85,7 +74,7 @@ async fn a_range_gives_its_bytes_and_the_size_and_etag_of_the_object() {
 #[tokio::test]
 async fn a_range_that_breaks_off_is_read_again() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let s3 = connect(settings(format!(
+    let s3 = connect(Settings::for_simulator(format!(
         "http://{}",
         listener.local_addr().unwrap()
     )))
@@ -217,7 +206,7 @@ async fn a_requester_pays_bucket_is_named_and_paid_for_only_by_the_setting() {
         1
     );
 
-    let mut paying = settings(aws.url());
+    let mut paying = Settings::for_simulator(aws.url());
     paying.requester_pays = true;
     let s3 = connect(paying).await;
     assert_eq!(
@@ -264,7 +253,7 @@ async fn a_document_is_created_once_with_its_content_type() {
     aws.on_call(|call| {
         (call.request["ContentType"] != "application/gzip").then_some(AwsFault::Denied)
     });
-    let scraper = Scraper::new(settings(aws.url()), Shared::default()).await;
+    let scraper = Scraper::new(Settings::for_simulator(aws.url()), Shared::default()).await;
     let document = scraper.document(url(FILE));
     for (content, expected) in [("one", true), ("two", false)] {
         assert_eq!(
@@ -294,8 +283,8 @@ async fn scrapers_share_their_sockets() {
         }
     });
     let shared = Shared::default();
-    let first = Scraper::new(settings(endpoint.clone()), shared.clone()).await;
-    let second = Scraper::new(settings(endpoint), shared).await;
+    let first = Scraper::new(Settings::for_simulator(endpoint.clone()), shared.clone()).await;
+    let second = Scraper::new(Settings::for_simulator(endpoint), shared).await;
     first.0.s3.delete(&url(FILE)).await.unwrap();
     let reused =
         tokio::time::timeout(Duration::from_secs(20), second.0.s3.delete(&url(FILE))).await;

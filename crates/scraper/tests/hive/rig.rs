@@ -11,7 +11,7 @@ use athena_agent_model::{
 };
 use athena_agent_sandbox::{Aws, Lake, hive_table};
 use athena_agent_scraper::{
-    Error, Measurement, MeasurementCache, Scraper, Settings, Shared, StaticKeys, TableMetadata,
+    Error, Measurement, MeasurementCache, Scraper, Settings, Shared, TableMetadata,
 };
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
@@ -99,13 +99,7 @@ pub struct Rig {
 impl Rig {
     pub async fn new(lake: Lake) -> Self {
         let aws = Aws::start(lake).await.unwrap();
-        let mut settings = Settings::new("eu-west-1");
-        settings.access.endpoint_url = Some(aws.url());
-        settings.access.keys = Some(StaticKeys {
-            access_key_id: "dummy".into(),
-            secret_access_key: "dummy".into(),
-            session_token: None,
-        });
+        let settings = Settings::for_simulator(aws.url());
         Self {
             aws,
             settings,

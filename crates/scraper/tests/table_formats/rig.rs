@@ -6,7 +6,7 @@ use athena_agent_model::{MemoryReaderState, Reason};
 use athena_agent_sandbox::{Aws, Lake};
 use athena_agent_scraper::{
     Description, Entry, Error, Measurement, MeasurementCache, Scraper, Settings, Shared,
-    StaticKeys, TableMetadata,
+    TableMetadata,
 };
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
@@ -26,13 +26,7 @@ pub struct Rig {
 impl Rig {
     pub async fn new(lake: Lake) -> Self {
         let aws = Aws::start(lake).await.unwrap();
-        let mut settings = Settings::new("eu-west-1");
-        settings.access.endpoint_url = Some(aws.url());
-        settings.access.keys = Some(StaticKeys {
-            access_key_id: "dummy".into(),
-            secret_access_key: "dummy".into(),
-            session_token: None,
-        });
+        let settings = Settings::for_simulator(aws.url());
         Self {
             aws,
             settings,
