@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Raise it when `TableMetadata`, `MeasurementCache` or what the readers keep in their state changes its shape.
-pub const LAYOUT: u8 = 2;
+pub const LAYOUT: u8 = 3;
 
 pub fn encode(notes: &impl Serialize) -> Option<Vec<u8>> {
     postcard::to_extend(notes, vec![LAYOUT]).ok()

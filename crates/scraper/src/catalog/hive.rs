@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use athena_agent_formats::footer::FileFormat;
-use aws_sdk_glue::types::{Column, StorageDescriptor};
+use athena_agent_model::Time;
+use aws_sdk_glue::types::{Column, Partition, StorageDescriptor};
+use aws_smithy_types::DateTime;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Format;
 use super::{Address, Entry};
-use crate::S3Url;
+use crate::{S3Url, aws};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct HiveTable {
@@ -29,15 +31,22 @@ pub(crate) struct HiveTable {
 }
 
 /// What a writer last claimed about a table or partition.
-#[derive(Debug, Clone, Copy, Default, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Statistics {
     pub rows: Option<u64>,
     pub bytes: Option<u64>,
     pub files: Option<u64>,
+    /// The latest time on Glue's entry, if it states a row count. A comment moves it too.
+    pub saved_at: Option<Time>,
 }
 
 impl Statistics {
-    pub fn read(parameters: Option<&HashMap<String, String>>) -> Self {
+    pub fn of_partition(partition: &Partition) -> Self {
+        let times = [partition.creation_time, partition.last_analyzed_time];
+        Self::read(partition.parameters(), times)
+    }
+
+    fn read(parameters: Option<&HashMap<String, String>>, times: [Option<DateTime>; 2]) -> Self {
         let text = |key: &str| Some(parameters?.get(key)?.trim());
         // Writers store -1 for an unknown number, which does not parse.
         let number = |key: &str| text(key)?.parse::<u64>().ok();
@@ -50,15 +59,24 @@ impl Statistics {
             rows: number("numRows").filter(|_| is_accurate),
             bytes: number("totalSize"),
             files: number("numFiles"),
+            saved_at: None,
         };
-        match number("spark.sql.statistics.numRows") {
+        let mut statistics = match number("spark.sql.statistics.numRows") {
             Some(rows) if hive.rows.is_none_or(|rows| rows == 0) => Self {
                 rows: Some(rows),
                 bytes: number("spark.sql.statistics.totalSize").or(hive.bytes),
                 ..hive
             },
             _ => hive,
+        };
+        if statistics.rows.is_some() {
+            // Glue keeps no time of a partition's last update, but Hive and Spark set this.
+            let last_ddl = text("transient_lastDdlTime")
+                .and_then(|seconds| Time::from_timestamp(seconds.parse().ok()?, 0));
+            let times = times.into_iter().flatten().filter_map(aws::time);
+            statistics.saved_at = times.chain(last_ddl).max();
         }
+        statistics
     }
 }
 
@@ -95,7 +113,10 @@ impl Entry {
             address,
             location,
             keys: self.glue.partition_keys().iter().map(key).collect(),
-            statistics: Statistics::read(self.glue.parameters()),
+            statistics: Statistics::read(
+                self.glue.parameters(),
+                [self.glue.create_time, self.glue.update_time],
+            ),
             projection: self
                 .has_parameter("projection.enabled", "true")
                 .then(|| projection.collect()),

@@ -29,12 +29,13 @@ pub fn numbers(measured: &Measurement) -> Numbers {
     (metrics.row_count, metrics.size_bytes, seconds)
 }
 
-/// A Parquet table at `s3://lake/NAME`.
+/// A Parquet table at `s3://lake/NAME`, which was last saved at 100.
 pub fn table(name: &str, keys: &[&str], parameters: Value) -> Value {
     let mut table = hive_table(name, &format!("s3://lake/{name}"), &[("a", "int")]);
     let key = |key| json!({"Name": key, "Type": "string"});
     table["PartitionKeys"] = keys.iter().map(key).collect();
     table["Parameters"] = parameters;
+    table["UpdateTime"] = json!(at(100).timestamp());
     table
 }
 

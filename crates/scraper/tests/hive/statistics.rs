@@ -110,3 +110,35 @@ async fn a_partitioned_table_needs_a_count_for_every_partition_or_for_itself() {
     put_table(&mut rig.aws.lake(), "t", &["p"], whole);
     assert_eq!(rig.numbers().await.0, Some(12));
 }
+
+#[tokio::test]
+async fn at_first_sight_statistics_must_be_no_older_than_the_files() {
+    let mut lake = Lake::empty();
+    let cases = [("current", 100, Some(7)), ("rewritten", 200, None)];
+    for (name, written_at, _) in cases {
+        put_table(&mut lake, name, &[], statistics(7));
+        lake.put_data_file(&format!("s3://lake/{name}/a"), 10, at(written_at));
+
+        let partitioned = format!("{name}_partition");
+        let folder = format!("s3://lake/{partitioned}/p=0");
+        put_table(&mut lake, &partitioned, &["p"], json!({}));
+        let partition = json!({
+            "Values": ["0"], "CreationTime": at(100).timestamp(), "Parameters": statistics(7),
+            "StorageDescriptor": {"Location": folder},
+        });
+        lake.add_partition("d", &partitioned, partition);
+        lake.put_data_file(&format!("{folder}/a"), 10, at(written_at));
+    }
+    let mut rig = Rig::new(lake).await;
+    for _ in 0..2 {
+        let all = rig.cycle().await;
+        for (name, _, rows) in cases {
+            assert_eq!(all[name].metrics.row_count, rows, "{name}");
+            assert_eq!(all[&format!("{name}_partition")].metrics.row_count, rows);
+        }
+    }
+
+    // Statistics that are seen to change need no time.
+    put_table(&mut rig.aws.lake(), "rewritten", &[], statistics(8));
+    assert_eq!(rig.cycle().await["rewritten"].metrics.row_count, Some(8));
+}

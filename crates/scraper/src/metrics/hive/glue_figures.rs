@@ -71,7 +71,7 @@ impl Subject<'_> {
             };
             let each = page.partitions.iter().map(|partition| {
                 let created = partition.creation_time.and_then(aws::time);
-                claimed(&Statistics::read(partition.parameters()), created)
+                claimed(&Statistics::of_partition(partition), created)
             });
             progress.sum = progress.sum.into_iter().chain(each).reduce(add);
             progress.token = page.next_token;

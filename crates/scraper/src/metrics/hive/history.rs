@@ -1,10 +1,14 @@
 //! What earlier listings showed of a table or partition, and whether its statistics still hold.
 
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::totals::FileTotals;
 use crate::catalog::Statistics;
 use crate::metrics::digest;
+
+/// How far the clocks of S3, Glue and a writer may differ.
+const CLOCK_TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct History {
@@ -29,9 +33,12 @@ impl History {
     pub fn after(self, statistics: &Statistics, totals: &FileTotals) -> Self {
         let files = totals.digest as u32;
         let is_match = matches(statistics, totals);
+        // With no earlier listing to compare, only the times can show a rewrite of the same size.
+        let was_rewritten_unseen = self == Self::default() && has_newer_file(statistics, totals);
         let standing = |claim: u32| {
             let before = self.statistics.filter(|(known, _)| *known == claim);
             match before.map(|(_, standing)| standing) {
+                None if was_rewritten_unseen => Standing::Outdated,
                 None | Some(Standing::Unconfirmed(_)) if is_match => Standing::Confirmed(files),
                 None => Standing::Unconfirmed(files),
                 Some(same @ (Standing::Confirmed(seen) | Standing::Unconfirmed(seen)))
@@ -67,7 +74,13 @@ impl History {
 
 /// Glue's times are left out: they move with a comment, which would make old statistics look new.
 fn claim_of(statistics: &Statistics) -> Option<u32> {
-    statistics.rows.map(|_| digest(statistics) as u32)
+    let rows = statistics.rows?;
+    Some(digest(&(rows, statistics.bytes, statistics.files)) as u32)
+}
+
+fn has_newer_file(statistics: &Statistics, totals: &FileTotals) -> bool {
+    let times = totals.newest.zip(statistics.saved_at);
+    times.is_some_and(|(newest, saved_at)| newest - saved_at > CLOCK_TOLERANCE)
 }
 
 fn matches(statistics: &Statistics, totals: &FileTotals) -> bool {

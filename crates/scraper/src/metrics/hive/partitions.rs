@@ -133,7 +133,7 @@ impl Registry {
         }
         let class = partition.storage_descriptor().and_then(reader_class);
         let registration = Registration {
-            statistics: Statistics::read(partition.parameters()),
+            statistics: Statistics::of_partition(partition),
             format: class.map_or(subject.table.format, format_read_by),
         };
         self.in_memory.insert(key(&folder), Some(registration));
