@@ -135,7 +135,7 @@ OUTPUTFORMAT 'out'
 LOCATION 's3://lake/t/'
 TBLPROPERTIES (
   'jdbc.password' = '***',
-  'team' = 'red'
+  'team' = '***'
 )";
     assert_eq!(sent.definitions[name].sql, ddl);
     let expected = json!({"estimated_row_count": "4", "format": "json", "jdbc.password": "***", "lf:tier": "gold",

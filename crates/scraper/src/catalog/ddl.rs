@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::Entry;
 use super::entry::Format;
-use super::secrets::masked;
+use super::secrets::{masked, masked_in_ddl};
 use crate::S3Url;
 
 /// Prefixes of the parameters that engines keep for themselves. They are left out, as they would change the DDL with every load.
@@ -212,7 +212,7 @@ fn properties<S: AsRef<str> + Ord>(
         return Ok(());
     }
     let lines = sorted.iter().format_with(",\n  ", |(key, value), line| {
-        let value = masked(key.as_ref(), value.as_ref());
+        let value = masked_in_ddl(key.as_ref(), value.as_ref());
         line(&format_args!(
             "{} = {}",
             literal(key.as_ref()),

@@ -1,4 +1,4 @@
-//! Masks table properties and locations that look like credentials.
+//! Masks table properties and locations that could hold credentials.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -56,6 +56,51 @@ const PER_COLUMN_PREFIXES: [&str; 13] = [
     "write.parquet.dict-encoding-enabled.column.",
 ];
 
+/// Starts of the keys by which Athena, its SerDes and Glue describe files, in lower case.
+const FORMAT_PREFIXES: [&str; 17] = [
+    "avro.schema.",
+    "bucketing_",
+    "collection.delim",
+    "compression",
+    "hive.serialization.",
+    "input.",
+    "optimize_rewrite_",
+    "orc.",
+    "parquet.",
+    "partition_filtering.",
+    "serialization.",
+    "skip.",
+    "storage.location.template",
+    "textinputformat.",
+    "timestamp.format",
+    "vacuum_",
+    "write.",
+];
+/// Whole keys of the same kind.
+const FORMAT_KEYS: [&str; 20] = [
+    "classification",
+    // Hive's own spelling.
+    "colelction.delim",
+    "comment",
+    "delimiter",
+    "escape.delim",
+    "escapechar",
+    "field.delim",
+    "format",
+    "line.delim",
+    "location",
+    "mapkey.delim",
+    "path",
+    "paths",
+    "quotechar",
+    "rowtag",
+    "separatorchar",
+    "table_type",
+    "transactional_properties",
+    "typeofdata",
+    "write_compression",
+];
+
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is a constant")
 }
@@ -66,6 +111,23 @@ pub(super) fn masked<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
         MASK.into()
     } else {
         value.into()
+    }
+}
+
+/// The value of a property in DDL. A secret can stand under any key, so only flags and the
+/// properties of file formats keep their values.
+pub(super) fn masked_in_ddl<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
+    let lower_case = key.to_ascii_lowercase();
+    let mut prefixes = FORMAT_PREFIXES.iter().chain(&PER_COLUMN_PREFIXES);
+    let is_known = FORMAT_KEYS.contains(&lower_case.as_str())
+        || prefixes.any(|prefix| lower_case.starts_with(prefix));
+    let is_flag = ["true", "false"]
+        .iter()
+        .any(|flag| value.eq_ignore_ascii_case(flag));
+    if is_known || is_flag {
+        masked(key, value)
+    } else {
+        MASK.into()
     }
 }
 
@@ -128,8 +190,13 @@ pub(super) fn masked_ddl(ddl: &str) -> String {
         regex(r"(?s)('(?:[^'\\\n]|\\.)*'\s*=|\bLOCATION)(\s*)'((?:[^'\\]|\\.|'')*)'")
     });
     let mask = |found: &Captures<'_>| {
-        let key = found[1].trim_start_matches('\'');
-        format!("{}{}'{}'", &found[1], &found[2], masked(key, &found[3]))
+        let key = found[1].trim_matches(|c: char| c == '\'' || c == '=' || c.is_whitespace());
+        format!(
+            "{}{}'{}'",
+            &found[1],
+            &found[2],
+            masked_in_ddl(key, &found[3])
+        )
     };
     PROPERTY.replace_all(ddl, mask).into_owned()
 }
@@ -191,9 +258,25 @@ mod tests {
     }
 
     #[test]
+    fn in_ddl_only_flags_and_the_properties_of_formats_keep_their_values() {
+        for (key, value, sent) in [
+            ("separatorChar", ";", ";"),
+            ("skip.header.line.count", "1", "1"),
+            ("projection.dt.format", "yyyy", "yyyy"),
+            ("ignore.malformed.json", "TRUE", "TRUE"),
+            ("parquet.encryption.footer.key", "hunter2", MASK),
+            ("login", "hunter2", MASK),
+        ] {
+            assert_eq!(masked_in_ddl(key, value), sent);
+            let ddl = |value| format!("TBLPROPERTIES ('{key}' = '{value}')");
+            assert_eq!(masked_ddl(&ddl(value)), ddl(sent));
+        }
+    }
+
+    #[test]
     fn athenas_own_ddl_is_masked_too() {
-        let ddl = "`a` int COMMENT 'token')\nLOCATION\n  's3://a:b@c/'\nTBLPROPERTIES (\n  'a'='b', \n  'my.token'='it\\'s x')";
-        let expected = "`a` int COMMENT 'token')\nLOCATION\n  '***'\nTBLPROPERTIES (\n  'a'='b', \n  'my.token'='***')";
+        let ddl = "`a` int COMMENT 'token')\nLOCATION\n  's3://a:b@c/'\nTBLPROPERTIES (\n  'format'='b', \n  'my.token'='it\\'s x')";
+        let expected = "`a` int COMMENT 'token')\nLOCATION\n  '***'\nTBLPROPERTIES (\n  'format'='b', \n  'my.token'='***')";
         assert_eq!(masked_ddl(ddl), expected);
     }
 }
