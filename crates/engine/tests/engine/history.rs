@@ -75,6 +75,22 @@ async fn ids_that_athena_does_not_answer_for_are_reported_and_asked_for_again() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_delivered_query_that_goes_unanswered_for_a_new_store_is_not_sent_again() {
+    let (agent, world, destination) = Agent::with_world();
+    let first = world.query("SELECT 1");
+    world.pass(HOUR);
+    world.queries("primary", 3);
+    agent.run_history().await;
+    agent.lose_store();
+    world.state().unanswered.insert(first);
+    agent.run_history().await;
+    world.heal();
+    agent.run_history().await;
+    assert_eq!(agent.stored_queries().await.len(), 4);
+    assert_eq!(destination.query_ids(), world.finished_ids());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_workgroup_that_is_never_answered_for_does_not_fill_the_checkpoint() {
     let (agent, world, destination) = Agent::with_world();
     let ids = world.queries("primary", 300);

@@ -1,4 +1,4 @@
-//! Whatever befalls the agent, every finished query reaches each destination in the end.
+//! Whatever befalls the agent, every finished query reaches each destination once.
 
 use std::time::Duration;
 
@@ -20,8 +20,6 @@ struct Simulation {
     world: World,
     daemon: Runner,
     running: Vec<String>,
-    /// A query that Athena leaves unanswered cannot be told from one that a destination lacks.
-    has_unanswered_ids: bool,
 }
 
 impl Simulation {
@@ -39,7 +37,7 @@ impl Simulation {
                 .for_each(|id| world.finish(&id, QueryStatus::Failed)),
             6 => world.pass(HOUR * random.i32(1..=18)),
             7 => world.state().flakiness = Some((4, random.fork())),
-            8 if self.has_unanswered_ids => drop(world.state().unanswered.insert(some_id)),
+            8 => drop(world.state().unanswered.insert(some_id)),
             9 => world.state().token_generation += 1,
             10 => world.heal(),
             11 => destination.set_health(
@@ -85,7 +83,6 @@ async fn every_finished_query_reaches_each_destination() {
             agent,
             world: world.clone(),
             running: Vec::new(),
-            has_unanswered_ids: seed % 2 == 1,
         };
         wait(MINUTE).await;
         for _ in 0..STEPS {
@@ -104,11 +101,7 @@ async fn every_finished_query_reaches_each_destination() {
         }
         simulation.agent.run_history().await;
         for destination in &simulation.agent.destinations {
-            let mut ids = destination.query_ids();
-            if simulation.has_unanswered_ids {
-                ids.dedup();
-            }
-            assert_eq!(ids, world.finished_ids(), "seed {seed}");
+            assert_eq!(destination.query_ids(), world.finished_ids(), "seed {seed}");
         }
     }
 }

@@ -6,6 +6,7 @@ use athena_agent_model::{DatabaseName, LineageSource, Time};
 use chrono::TimeDelta;
 use serde::Deserialize;
 
+use super::coverage::OpenQueries;
 use super::{Coverage, Cycle, Interruption, KnownDatabase, Position, Positions, Topic};
 
 /// Version 1 does not say where SYNQ is. Its positions get this key, for the configured SYNQ to take over.
@@ -116,7 +117,11 @@ impl Window {
             open: self
                 .unfinished
                 .into_iter()
-                .map(|(id, query)| (id, query.listed_at))
+                .map(|(id, query)| OpenQueries {
+                    ids: [id].into(),
+                    listed_at: query.listed_at,
+                    covered_before: Vec::new(),
+                })
                 .collect(),
             interruption: self.bookmark.zip(self.newest).map(interruption),
         };

@@ -15,7 +15,7 @@ const MINUTES: Range<i64> = 0..24;
 #[derive(Debug, Clone)]
 enum Step {
     Deliver(i64),
-    /// Reads a period in which some queries are still running, and delivers the others.
+    /// Reads a period in which some queries are running or unanswered, and delivers the others.
     Read(Range<i64>, BTreeSet<i64>),
     ForgetBefore(i64),
 }
@@ -46,7 +46,7 @@ proptest! {
                 Step::Deliver(at) => deliver(at),
                 Step::Read(period, running) => {
                     period.clone().filter(|at| !running.contains(at)).for_each(deliver);
-                    let open = period.clone().filter(|at| !delivered.contains(at));
+                    let open = period.clone().filter(|at| running.contains(at));
                     let progress = HistoryProgress {
                         complete: Some(minute(period.start)..minute(period.end)),
                         opened: open.map(|at| at.to_string()).collect(),
