@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use athena_agent_model::{Policy, Time};
+use athena_agent_model::{Policy, Scope, Time};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,10 @@ pub struct Settings {
     pub instance: Option<String>,
     /// All that is stored has passed this policy.
     pub policy: Option<Policy>,
+    /// The scopes that were in force before the policy's.
+    pub earlier_scopes: Vec<Scope>,
+    /// The last revision before the scope last changed.
+    pub scope_changed_at: Revision,
     /// A digest of the resource links that led out of scope when it was last applied.
     pub excluded_links: i64,
     /// How long an edge lasts, in seconds.

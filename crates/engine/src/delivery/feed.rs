@@ -254,9 +254,7 @@ impl<R: Record> Feed<R> {
         if self.has_uncommitted_records {
             self.position.delivered_at = Some(now);
         }
-        self.position
-            .workgroups
-            .retain(|_, coverage| coverage.forget_before(now - HISTORY_KEPT));
+        self.position.forget_queries_before(now - HISTORY_KEPT);
         self.save(self.position.clone()).await?;
         self.retried.clear();
         self.has_uncommitted_records = false;
@@ -312,29 +310,14 @@ impl<R: Record> Feed<R> {
 
     async fn next_new(&mut self) -> Result<Vec<R>, Error> {
         let topic = self.topic;
-        let span = self.position.revision..self.through;
-        let read =
-            move |store: &Transaction<'_>| read_span::<R>(store, topic, span.start, span.end);
-        let Span {
-            page,
-            progress,
-            end,
-        } = self.delivery.store.read(read).await?;
-        let mut records: Vec<_> = page.into_iter().map(|(_, record)| record).collect();
-        records.retain(|record| record.admit(&mut self.position));
-        let since = self.position.since.unwrap_or(Time::MIN_UTC);
+        let position = self.position.clone();
+        let through = self.through;
         let now = self.now();
-        for progress in &progress {
-            let coverage = self
-                .position
-                .workgroups
-                .entry(progress.workgroup.clone())
-                .or_default();
-            coverage.apply(progress, since, now);
-            self.has_uncommitted_progress = true;
-        }
-        self.position.revision = end;
-        Ok(records)
+        let read = move |store: &Transaction<'_>| read_span(store, topic, position, through, now);
+        let span: Span<R> = self.delivery.store.read(read).await?;
+        self.position = span.position;
+        self.has_uncommitted_progress |= span.has_progress;
+        Ok(span.records)
     }
 
     async fn next_retries(&mut self) -> Result<Vec<R>, Error> {

@@ -7,6 +7,8 @@ use athena_agent_store::{
     TableRecord, Transaction, UnknownPart, digest,
 };
 
+use crate::privacy::passes_all;
+
 /// Asks a destination to send the whole catalog, which it reads from the store in pages.
 #[derive(Debug, Clone, PartialEq)]
 pub struct CatalogSnapshot {
@@ -39,9 +41,9 @@ pub trait Record: Sized + Send + Sync + 'static {
     /// The latest record with this id.
     fn find(store: &Transaction<'_>, topic: Topic, id: &str) -> Result<Option<Self>, Error>;
 
-    /// Notes in `position` that the record is being given. False if the destination must not get it.
-    fn admit(&self, _position: &mut Position) -> bool {
-        true
+    /// Adds the record to what `position` covers. False if the destination must not get it.
+    fn admit(&self, _store: &Transaction<'_>, _position: &mut Position) -> Result<bool, Error> {
+        Ok(true)
     }
 }
 
@@ -232,16 +234,23 @@ impl Record for Query {
         store.query(id)
     }
 
-    fn admit(&self, position: &mut Position) -> bool {
+    fn admit(&self, store: &Transaction<'_>, position: &mut Position) -> Result<bool, Error> {
         if Some(self.started_at) < position.since {
-            return false;
+            return Ok(false);
         }
         let coverage = position
             .workgroups
             .entry(self.workgroup.clone())
             .or_default();
-        let is_new = !coverage.contains(&self.id, self.started_at);
+        let mut is_known = coverage.contains(&self.id, self.started_at);
         coverage.add(&self.id, self.started_at);
-        is_new
+        for earlier in &position.earlier {
+            let coverage = earlier.workgroups.get(&self.workgroup);
+            if !is_known && coverage.is_some_and(|known| known.contains(&self.id, self.started_at))
+            {
+                is_known = passes_all(store, &earlier.scopes, self)?;
+            }
+        }
+        Ok(!is_known)
     }
 }

@@ -5,7 +5,7 @@ mod refilter;
 mod view;
 mod visibility;
 
-pub(crate) use query::{Disclosure, dialect_of, disclosure_of};
+pub(crate) use query::{Disclosure, dialect_of, disclosure_of, passes_all};
 pub(crate) use refilter::apply_policy;
 pub(crate) use view::filter_view;
 pub(crate) use visibility::{ResolvedScope, Visibility};

@@ -1,8 +1,10 @@
 //! Decides how much is kept of a query, by the tables that it names.
 
-use athena_agent_model::DatabaseName;
-use athena_agent_sql::{Analysis, Dialect, Precision, possible_names};
-use athena_agent_store::{Error, Transaction};
+use athena_agent_model::{DEFAULT_CATALOG, DatabaseName, Policy, Query, QueryStatus, Scope};
+use athena_agent_sql::{
+    Analysis, Analyzer, Dialect, NoSchemas, Precision, analyze_duckdb, possible_names,
+};
+use athena_agent_store::{Error, Settings, Transaction};
 
 use super::{ResolvedScope, Visibility};
 
@@ -83,4 +85,57 @@ pub(crate) fn disclosure_of(
         }
     }
     Ok(disclosure)
+}
+
+/// How much of a stored query another scope keeps.
+pub(super) fn disclosure_of_stored(
+    store: &Transaction<'_>,
+    scope: &ResolvedScope<'_>,
+    analyzer: &mut Analyzer,
+    query: &Query,
+) -> Result<Disclosure, Error> {
+    let default = default_database(query);
+    let mut analysis = match query.details.is_duckdb {
+        true => analyze_duckdb(&query.sql),
+        false => Analysis::clone(&analyzer.analyze(&query.sql, &default, &NoSchemas)),
+    };
+    let statement = &query.statement;
+    let tables = statement.inputs.iter().chain(&statement.outputs);
+    analysis.named_tables.extend(tables.cloned());
+    let dialect = dialect_of(query.details.is_duckdb);
+    let text = (query.sql.as_str(), dialect, &default);
+    let has_succeeded = query.status == QueryStatus::Success;
+    disclosure_of(store, scope, text, &analysis, has_succeeded)
+}
+
+/// Whether each of `scopes` would have let a stored query through. One without its text cannot be
+/// judged, and counts as held back, so that it is sooner sent twice than never.
+pub(crate) fn passes_all(
+    store: &Transaction<'_>,
+    scopes: &[Scope],
+    query: &Query,
+) -> Result<bool, Error> {
+    for scope in scopes {
+        let policy = Policy {
+            scope: scope.clone(),
+            ..store.note::<Settings>()?.policy.unwrap_or_default()
+        };
+        let scope = ResolvedScope::load(store, &policy)?;
+        if is_without_text(query)
+            || disclosure_of_stored(store, &scope, &mut Analyzer::new(), query)?
+                == Disclosure::Nothing
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+pub(super) fn is_without_text(query: &Query) -> bool {
+    query.sql.is_empty() && query.statement.sql_hash.is_none()
+}
+
+pub(super) fn default_database(query: &Query) -> DatabaseName {
+    let named = query.statement.default_database.clone();
+    named.unwrap_or_else(|| DatabaseName::new(DEFAULT_CATALOG, "default"))
 }

@@ -268,3 +268,36 @@ async fn a_rule_that_cannot_match_its_original_leaves_a_copy_in_scope() {
             .contains(&"mart.stock__ha".to_owned())
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wider_scope_delivers_the_older_queries_that_were_held_back_and_no_others() {
+    for is_store_lost in [false, true] {
+        let (mut agent, world, destination) = lake();
+        let late = agent.add_destination("late");
+        let mut expected = Vec::new();
+        let [salaries, teams, costs] = ["hr.salaries", "hr.teams", "mart.costs"]
+            .map(|name| world.query(&format!("SELECT id FROM {name}")));
+        world.pass(HOUR);
+        expected.push(world.query("SELECT id FROM mart.costs"));
+
+        late.set_health(Health::Down);
+        for (excluded, newly_sent) in [
+            (&["hr.*"][..], Some(costs)),
+            (&["hr.salaries"], Some(teams)),
+            (&["hr.*", "mart.*"], None),
+            (&[], Some(salaries)),
+        ] {
+            agent.settings.policy.scope.exclude = excluded.iter().map(|name| rule(name)).collect();
+            if is_store_lost {
+                agent.lose_store();
+            }
+            agent.try_run(&Cycle::ALL).await;
+            expected.extend(newly_sent);
+            assert_eq!(destination.query_ids(), sorted(expected.iter()));
+        }
+        late.set_health(Health::Up);
+        agent.run().await;
+        assert_eq!(late.query_ids(), world.finished_ids());
+        assert_eq!(destination.query_ids(), world.finished_ids());
+    }
+}

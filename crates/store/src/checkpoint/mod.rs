@@ -12,7 +12,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Serialize};
 
 pub use coverage::{Coverage, Interruption};
-pub use position::{Position, Positions, Refusal, Topic};
+pub use position::{Position, Positions, Refusal, ScopedCoverage, Topic};
 pub use v1::SYNQ_WITHOUT_ADDRESS;
 
 use crate::Error;

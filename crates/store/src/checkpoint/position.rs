@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use athena_agent_model::Time;
+use athena_agent_model::{Scope, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Coverage, Cycle};
@@ -66,9 +66,54 @@ pub struct Position {
     /// Of queries: which it has dealt with, by workgroup. Unlike a revision, this holds for any store.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub workgroups: BTreeMap<String, Coverage>,
+    /// Of queries: `workgroups` holds only for the queries that all of these scopes let through.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scopes: Option<Vec<Scope>>,
+    /// Of queries: which it dealt with under other scopes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<ScopedCoverage>,
     /// What the destination itself needs to remember.
     #[serde(skip_serializing_if = "serde_json::Value::is_null")]
     pub note: serde_json::Value,
+}
+
+/// The queries that a destination got while other scopes were in force.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ScopedCoverage {
+    /// It has only the queries that all of these let through.
+    pub scopes: Vec<Scope>,
+    /// By workgroup.
+    pub workgroups: BTreeMap<String, Coverage>,
+}
+
+impl Position {
+    /// Makes `workgroups` the coverage under `scopes`, and keeps that of the last ones apart.
+    pub fn switch_scopes(&mut self, scopes: Vec<Scope>) {
+        let last = self.scopes.replace(scopes.clone());
+        let Some(last) = last.filter(|last| *last != scopes) else {
+            return;
+        };
+        let workgroups = std::mem::take(&mut self.workgroups);
+        if let Some(place) = self.earlier.iter().position(|known| known.scopes == scopes) {
+            self.workgroups = self.earlier.remove(place).workgroups;
+        }
+        self.earlier.push(ScopedCoverage {
+            scopes: last,
+            workgroups,
+        });
+    }
+
+    /// Forgets the queries from before `cutoff`, which Athena no longer lists.
+    pub fn forget_queries_before(&mut self, cutoff: Time) {
+        let forget = |workgroups: &mut BTreeMap<String, Coverage>| {
+            workgroups.retain(|_, coverage| coverage.forget_before(cutoff));
+            !workgroups.is_empty()
+        };
+        forget(&mut self.workgroups);
+        self.earlier
+            .retain_mut(|earlier| forget(&mut earlier.workgroups));
+    }
 }
 
 /// A record that a destination refused.

@@ -61,6 +61,15 @@ pub(crate) fn apply_policy(
     filter.changes()?;
 
     store.update_note(|times: &mut CompleteCollections| times.0.clear())?;
+    if last_policy.scope != policy.scope {
+        let revision = store.revision()?;
+        store.update_note(|settings: &mut Settings| {
+            settings.scope_changed_at = revision;
+            if !settings.earlier_scopes.contains(&last_policy.scope) {
+                settings.earlier_scopes.push(last_policy.scope.clone());
+            }
+        })?;
+    }
     if (&last_policy.scope, &last_policy.catalogs) != (&policy.scope, &policy.catalogs) {
         // Tables that come into scope are not new, and the queries that name them are read again.
         store.update_note(|status: &mut CatalogStatus| status.first_listed_at = None)?;

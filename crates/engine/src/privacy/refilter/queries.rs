@@ -1,13 +1,13 @@
 //! Filters the stored queries again.
 
-use athena_agent_model::{
-    DEFAULT_CATALOG, DatabaseName, Identity, Query, QueryStatus, StatementSummary,
-};
-use athena_agent_sql::{Analysis, NoSchemas, analyze_duckdb, redact_query};
+use athena_agent_model::{Identity, Query, QueryStatus, StatementSummary};
+use athena_agent_sql::redact_query;
 use athena_agent_store::{Error, Revision};
 
 use super::Refilter;
-use crate::privacy::{Disclosure, dialect_of, disclosure_of};
+use crate::privacy::query::{
+    Disclosure, default_database, dialect_of, disclosure_of_stored, is_without_text,
+};
 use crate::schemas::SchemaResolver;
 
 impl Refilter<'_, '_> {
@@ -39,30 +39,13 @@ impl Refilter<'_, '_> {
             .principal
             .role
             .take_if(|_| policy.identity < Identity::Role);
-        if query.sql.is_empty() && query.statement.sql_hash.is_none() {
+        if is_without_text(&query) {
             return Ok(Some(query));
         }
+        let disclosure = disclosure_of_stored(self.store, &self.scope, self.analyzer, &query)?;
+        let default = default_database(&query);
         let statement = &mut query.statement;
-        let default = statement
-            .default_database
-            .clone()
-            .unwrap_or_else(|| DatabaseName::new(DEFAULT_CATALOG, "default"));
-        let dialect = dialect_of(query.details.is_duckdb);
-        let has_succeeded = query.status == QueryStatus::Success;
-        let mut analysis = match query.details.is_duckdb {
-            true => analyze_duckdb(&query.sql),
-            false => Analysis::clone(&self.analyzer.analyze(&query.sql, &default, &NoSchemas)),
-        };
-        analysis
-            .named_tables
-            .extend(statement.inputs.iter().chain(&statement.outputs).cloned());
-        match disclosure_of(
-            self.store,
-            &self.scope,
-            (&query.sql, dialect, &default),
-            &analysis,
-            has_succeeded,
-        )? {
+        match disclosure {
             Disclosure::Nothing => return Ok(None),
             Disclosure::WithoutText => {
                 query.sql.clear();
@@ -92,8 +75,8 @@ impl Refilter<'_, '_> {
             let schemas = SchemaResolver::new(self.store, &self.scope);
             let redacted = redact_query(
                 &query.sql,
-                dialect,
-                !has_succeeded,
+                dialect_of(query.details.is_duckdb),
+                query.status != QueryStatus::Success,
                 &default,
                 &schemas.latest(),
             );
