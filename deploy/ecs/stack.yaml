@@ -196,8 +196,8 @@ Resources:
                 Action: [s3:GetObject, s3:PutObject]
                 Resource: !If
                   - ReadsOneAccount
-                  - !Sub ${Bucket.Arn}/checkpoints/${ConnectionId}/checkpoint.json
-                  - !Sub ${Bucket.Arn}/checkpoints/${ConnectionId}-*/checkpoint.json
+                  - !Sub ${Bucket.Arn}/checkpoints/${ConnectionId}/checkpoint.json*
+                  - !Sub ${Bucket.Arn}/checkpoints/${ConnectionId}-*/checkpoint.json*
               - Sid: MissTheCheckpoint
                 Effect: Allow
                 Action: s3:ListBucket

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use athena_agent_store::checkpoint::Topic;
+use athena_agent_store::checkpoint::{TableNames, Topic};
 use athena_agent_store::{Checkpoint, ConnectionFolder};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -26,6 +26,12 @@ pub trait CheckpointStorage: Send + Sync {
 
     /// Replaces the version that has this tag, or none. Gives false if another writer came first.
     async fn save(&self, json: Vec<u8>, over: Option<String>) -> Result<bool, Error>;
+
+    /// The file of [`TableNames`] that lies beside it, if there is one.
+    async fn load_table_names(&self) -> Result<Option<Vec<u8>>, Error>;
+
+    /// Replaces that file.
+    async fn save_table_names(&self, bytes: Vec<u8>) -> Result<(), Error>;
 }
 
 /// On disk, where the state folder's lock keeps other writers away.
@@ -49,16 +55,36 @@ impl CheckpointStorage for ConnectionFolder {
         written.map_err(|_| Error::Internal)??;
         Ok(true)
     }
+
+    async fn load_table_names(&self) -> Result<Option<Vec<u8>>, Error> {
+        let folder = self.clone();
+        let bytes = tokio::task::spawn_blocking(move || folder.read_table_names()).await;
+        Ok(bytes.map_err(|_| Error::Internal)??)
+    }
+
+    async fn save_table_names(&self, bytes: Vec<u8>) -> Result<(), Error> {
+        let folder = self.clone();
+        let written = tokio::task::spawn_blocking(move || folder.write_table_names(&bytes)).await;
+        Ok(written.map_err(|_| Error::Internal)??)
+    }
 }
 
 /// A checkpoint that ends with the process. Clones share it.
 #[derive(Debug, Clone, Default)]
-pub struct MemoryCheckpoint(Arc<parking_lot::Mutex<Option<Vec<u8>>>>);
+pub struct MemoryCheckpoint {
+    json: MemoryFile,
+    table_names: MemoryFile,
+}
+
+type MemoryFile = Arc<parking_lot::Mutex<Option<Vec<u8>>>>;
 
 impl MemoryCheckpoint {
     /// Starts with this JSON.
     pub fn holding(json: impl Into<Vec<u8>>) -> Self {
-        Self(Arc::new(Some(json.into()).into()))
+        Self {
+            json: Arc::new(Some(json.into()).into()),
+            ..Self::default()
+        }
     }
 }
 
@@ -69,12 +95,21 @@ impl CheckpointStorage for MemoryCheckpoint {
     }
 
     async fn load(&self) -> Result<Option<(Vec<u8>, String)>, Error> {
-        Ok(self.0.lock().clone().map(|json| (json, String::new())))
+        Ok(self.json.lock().clone().map(|json| (json, String::new())))
     }
 
     async fn save(&self, json: Vec<u8>, _: Option<String>) -> Result<bool, Error> {
-        *self.0.lock() = Some(json);
+        *self.json.lock() = Some(json);
         Ok(true)
+    }
+
+    async fn load_table_names(&self) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.table_names.lock().clone())
+    }
+
+    async fn save_table_names(&self, bytes: Vec<u8>) -> Result<(), Error> {
+        *self.table_names.lock() = Some(bytes);
+        Ok(())
     }
 }
 
@@ -155,6 +190,26 @@ impl Checkpoints {
             return Ok(answer);
         }
         Err(Error::CheckpointContended(self.place()))
+    }
+
+    /// The names of the tables that are too many for the checkpoint itself.
+    pub(crate) async fn table_names(&self) -> Result<TableNames, Error> {
+        let digest = self
+            .read(|checkpoint| checkpoint.table_names_digest)
+            .await?;
+        if digest.is_none() {
+            return Ok(TableNames::default());
+        }
+        let bytes = self.storage.load_table_names().await?;
+        Ok(bytes
+            .as_deref()
+            .and_then(TableNames::parse)
+            .unwrap_or_default())
+    }
+
+    pub(crate) async fn save_table_names(&self, names: &TableNames) -> Result<(), Error> {
+        self.ensure_open()?;
+        self.storage.save_table_names(names.to_bytes()).await
     }
 
     /// Fails if the checkpoint is that of another account or region.

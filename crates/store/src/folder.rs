@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::Error;
+use crate::checkpoint::TABLE_NAMES_SUFFIX;
 use crate::sqlite::with_journals;
 
 /// The right to write in a state folder, for as long as this lives.
@@ -92,21 +93,40 @@ impl ConnectionFolder {
         ignore_missing(fs::read(&path)).map_err(Error::io(&path))
     }
 
-    /// Replaces the checkpoint. After a crash or a full disk, either the old or the new one is whole.
+    /// Replaces the checkpoint.
     pub fn write_checkpoint(&self, json: &[u8]) -> Result<(), Error> {
+        self.replace(&self.checkpoint_path(), json)
+    }
+
+    /// The table names that lie beside the checkpoint, if there are any.
+    pub fn read_table_names(&self) -> Result<Option<Vec<u8>>, Error> {
+        let path = self.table_names_path();
+        ignore_missing(fs::read(&path)).map_err(Error::io(&path))
+    }
+
+    /// Replaces the table names that lie beside the checkpoint.
+    pub fn write_table_names(&self, bytes: &[u8]) -> Result<(), Error> {
+        self.replace(&self.table_names_path(), bytes)
+    }
+
+    fn table_names_path(&self) -> PathBuf {
+        self.0.join(format!("checkpoint.json{TABLE_NAMES_SUFFIX}"))
+    }
+
+    /// After a crash or a full disk, either the old or the new file is whole.
+    fn replace(&self, path: &Path, content: &[u8]) -> Result<(), Error> {
         create_folder(&self.0)?;
         // A fixed name, so that a killed agent leaves one stray file at most.
-        let draft = self.0.join("checkpoint.json.new");
-        let path = self.checkpoint_path();
+        let draft = path.with_added_extension("new");
         let mut file = private_file(&draft)?;
         let mut replace = || {
             file.set_len(0)?;
-            file.write_all(json)?;
+            file.write_all(content)?;
             file.sync_all()?;
-            fs::rename(&draft, &path)?;
+            fs::rename(&draft, path)?;
             File::open(&self.0)?.sync_all()
         };
-        replace().map_err(Error::io(&path))
+        replace().map_err(Error::io(path))
     }
 }
 

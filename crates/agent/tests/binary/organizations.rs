@@ -387,8 +387,8 @@ async fn the_agents_policy_covers_every_connection_and_organization_without_a_ca
         json!({
             "AssumeTheReader": [role, "arn:aws:iam::*:role/athena-agent"],
             "KeepTheCheckpoint": [
-                "arn:aws:s3:::state/agent/far/checkpoint.json",
-                "arn:aws:s3:::state/agent/acme-*/checkpoint.json",
+                "arn:aws:s3:::state/agent/far/checkpoint.json*",
+                "arn:aws:s3:::state/agent/acme-*/checkpoint.json*",
             ],
             "MissTheCheckpoint": ["arn:aws:s3:::state"],
             "ListAccounts": ["*"],

@@ -10,6 +10,7 @@ use athena_agent_model::{DatabaseName, TableName, Time};
 use athena_agent_store::{DatabaseState, Lookup, TableId, Transaction};
 use chrono::TimeDelta;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::{Either, Itertools};
 
 use super::pages::Listing;
 use super::tables::{Removal, remove_table};
@@ -20,8 +21,8 @@ use crate::{Error, SourceError};
 pub(super) const TABLE_GRACE: TimeDelta = TimeDelta::days(1);
 /// How long a whole database is kept, or tables that make up over half of all.
 pub(super) const DATABASE_GRACE: TimeDelta = TimeDelta::days(7);
-/// Where a database has lost more tables than this, Glue is asked for a sample of this size.
-pub(super) const MAX_CONFIRMATIONS: usize = 100;
+/// Of the tables that a database has lost, Glue is first asked for this many.
+const SAMPLE_SIZE: usize = 100;
 const REMOVALS_PER_WRITE: usize = 500;
 
 /// How listing one database ended.
@@ -102,37 +103,13 @@ async fn settle_tables(
         .store
         .read(move |store| store.tables_except(&database, &seen))
         .await?;
-    let sample: Vec<_> = lost
-        .iter()
-        .step_by(lost.len().div_ceil(MAX_CONFIRMATIONS).max(1))
-        .cloned()
-        .collect();
-    let ask = |table: TableName| async move {
-        Ok::<_, Error>((table.clone(), confirm(listing, &table).await?))
-    };
-    let verdicts: BTreeMap<_, _> = stream::iter(sample)
-        .map(ask)
-        .buffer_unordered(collection.settings().concurrency)
-        .try_collect()
-        .await?;
+    let verdicts = confirm_all(listing, lost).await?;
     is_empty &= !verdicts
-        .values()
-        .any(|verdict| *verdict == Verdict::Present);
-    let of_the_rest = if verdicts
-        .values()
-        .all(|verdict| *verdict == Verdict::Dropped)
-    {
-        Verdict::Dropped
-    } else {
-        Verdict::Hidden
-    };
+        .iter()
+        .any(|(_, verdict)| *verdict == Verdict::Present);
 
     let mut hidden = 0;
-    for chunk in lost.chunks(REMOVALS_PER_WRITE) {
-        let judged: Vec<_> = chunk
-            .iter()
-            .map(|table| (table.clone(), *verdicts.get(table).unwrap_or(&of_the_rest)))
-            .collect();
+    for judged in verdicts.chunks(REMOVALS_PER_WRITE).map(<[_]>::to_vec) {
         hidden += judged
             .iter()
             .filter(|(_, verdict)| *verdict == Verdict::Hidden)
@@ -160,7 +137,46 @@ async fn settle_tables(
     Ok(DatabaseOutcome::Listed { hidden, is_empty })
 }
 
-pub(super) async fn confirm(listing: &Arc<Listing>, table: &TableName) -> Result<Verdict, Error> {
+/// Asks Glue for each table. If a sample shows hidden ones, the rest are kept as hidden without a
+/// call, so that a lost grant does not cost a call for every table in every cycle.
+pub(super) async fn confirm_all(
+    listing: &Arc<Listing>,
+    tables: Vec<TableName>,
+) -> Result<Vec<(TableName, Verdict)>, Error> {
+    let step = tables.len().div_ceil(SAMPLE_SIZE);
+    let (sample, rest): (Vec<_>, Vec<_>) =
+        (tables.into_iter().enumerate()).partition_map(|(index, table)| match index % step {
+            0 => Either::Left(table),
+            _ => Either::Right(table),
+        });
+    let mut verdicts = confirm_each(listing, sample).await?;
+    if verdicts
+        .iter()
+        .any(|(_, verdict)| *verdict == Verdict::Hidden)
+    {
+        verdicts.extend(rest.into_iter().map(|table| (table, Verdict::Hidden)));
+    } else {
+        verdicts.extend(confirm_each(listing, rest).await?);
+    }
+    Ok(verdicts)
+}
+
+async fn confirm_each(
+    listing: &Arc<Listing>,
+    tables: Vec<TableName>,
+) -> Result<Vec<(TableName, Verdict)>, Error> {
+    let ask = |table: TableName| async move {
+        let verdict = confirm(listing, &table).await?;
+        Ok::<_, Error>((table, verdict))
+    };
+    stream::iter(tables)
+        .map(ask)
+        .buffered(listing.collection.settings().concurrency)
+        .try_collect()
+        .await
+}
+
+async fn confirm(listing: &Arc<Listing>, table: &TableName) -> Result<Verdict, Error> {
     match listing.collection.source().find_table(table).await {
         Ok(page) => {
             let verdict = if page.entries.is_empty() {

@@ -213,3 +213,16 @@ async fn a_table_is_created_when_glue_says_so_and_not_when_it_is_granted() {
         [("allowed_by_iam", last_week), ("new", created_at)]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_is_dropped_while_there_is_no_store_is_one_change() {
+    let (agent, world, destination) = pipeline().await;
+    world.drop_table("mart.sales");
+    for _ in 0..2 {
+        agent.lose_store();
+        agent.run().await;
+    }
+    let changes = take_changes(&destination);
+    assert_eq!(changes.len(), 1, "{changes:?}");
+    assert!(changes[0].contains("table_dropped") && changes[0].contains("mart.sales"));
+}

@@ -44,7 +44,7 @@ async fn a_table_or_database_leaves_once_glue_says_that_it_is_not_found() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn past_100_lost_tables_a_sample_must_agree() {
+async fn of_many_lost_tables_each_drop_is_confirmed_and_hidden_ones_cost_few_calls() {
     let (agent, world, destination) = listed().await;
     let batch = |database| (0..150).map(move |n| format!("{database}.t{n:03}"));
     for name in batch("crm").chain(batch("shop")) {
@@ -52,24 +52,16 @@ async fn past_100_lost_tables_a_sample_must_agree() {
     }
     agent.run_catalog().await;
 
-    batch("crm").for_each(|name| world.drop_table(&name));
-    batch("shop")
-        .take(75)
-        .for_each(|name| world.drop_table(&name));
-    batch("shop").skip(75).for_each(|name| world.hide(&name));
+    let hidden = batch("shop").chain(["crm.t001".to_owned()]);
+    hidden.clone().for_each(|name| world.hide(&name));
+    let dropped = batch("crm").filter(|name| name != "crm.t001");
+    dropped.for_each(|name| world.drop_table(&name));
     agent.run_catalog().await;
     let asked = world.take_calls(Call::FindTable);
-    for database in ["crm", "shop"] {
-        let count = asked
-            .iter()
-            .filter(|name| name.starts_with(database))
-            .count();
-        assert!((50..=100).contains(&count), "{count}");
-    }
-    let unconfirmed = batch("shop").take(75).filter(|name| !asked.contains(name));
+    assert!(asked.iter().filter(|name| name.starts_with("shop")).count() <= 100);
     assert_eq!(
         destination.table_names(),
-        sorted(unconfirmed.chain(world.table_names()))
+        sorted(hidden.chain(TABLES.map(str::to_owned)))
     );
 }
 
@@ -284,4 +276,23 @@ async fn without_a_store_a_hidden_table_holds_back_the_list_and_a_dropped_one_do
     agent.lose_store();
     assert_eq!(agent.run_catalog().await.unreadable, 0);
     assert!(unknown(&destination).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_store_any_one_of_very_many_tables_gets_its_day_of_grace() {
+    let (agent, world, destination) = listed().await;
+    for number in 0..1001 {
+        world.create(&format!("crm.t{number:04}"), &["id"]);
+    }
+    agent.run_catalog().await;
+    assert!(agent.saved_checkpoint().await.to_json().len() < 2000);
+
+    world.hide("crm.t0777");
+    for expected in [&["database crm true"][..], &["database crm true"], &[]] {
+        agent.lose_store();
+        agent.run_catalog().await;
+        assert_eq!(unknown(&destination), expected);
+        assert_eq!(world.take_calls(Call::FindTable), ["crm.t0777"]);
+        world.pass(HOUR * 13);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod coverage;
 mod position;
+mod table_names;
 mod v1;
 
 use std::collections::BTreeMap;
@@ -13,11 +14,14 @@ use serde::{Deserialize, Serialize};
 
 pub use coverage::{Coverage, Interruption};
 pub use position::{Position, Positions, Refusal, ScopedCoverage, Topic};
+pub use table_names::TableNames;
 pub use v1::SYNQ_WITHOUT_ADDRESS;
 
 use crate::Error;
 
 const VERSION: u64 = 2;
+/// Added to the checkpoint's path or key, it gives that of the [`TableNames`].
+pub const TABLE_NAMES_SUFFIX: &str = ".tables";
 
 /// One of the three jobs of a connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -58,6 +62,9 @@ pub struct Checkpoint {
     pub last_runs: BTreeMap<Cycle, Time>,
     /// The databases that had tables. Without a store, this is what keeps them from reading as dropped.
     pub databases: Vec<KnownDatabase>,
+    /// A digest of the [`TableNames`] beside it, where the tables are too many for `databases`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table_names_digest: Option<i64>,
     /// From when each workgroup's history is wanted.
     pub history_since: BTreeMap<String, Time>,
     /// What the backend's SQL has scanned.
@@ -72,7 +79,8 @@ pub struct Checkpoint {
 pub struct KnownDatabase {
     /// Its name.
     pub name: DatabaseName,
-    /// A sample of its tables. Without a store, Glue is asked for these to tell a drop from hidden tables.
+    /// Its tables, unless they are in [`TableNames`]. Without a store, Glue is asked for those that are
+    /// not listed, to tell a drop from hidden tables.
     pub tables: Vec<String>,
     /// Since when its tables have been out of sight.
     pub missing_since: Option<Time>,
@@ -96,6 +104,7 @@ impl Default for Checkpoint {
             last_fetch_time: None,
             last_runs: BTreeMap::new(),
             databases: Vec::new(),
+            table_names_digest: None,
             history_since: BTreeMap::new(),
             daily_scan: None,
             destinations: BTreeMap::new(),

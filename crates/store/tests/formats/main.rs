@@ -15,6 +15,8 @@ mod samples;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use athena_agent_model::DatabaseName;
+use athena_agent_store::checkpoint::TableNames;
 use athena_agent_store::{Checkpoint, ConnectionFolder, OpenFiles, Store};
 use rusqlite::Connection;
 use serde_json::Value;
@@ -92,4 +94,14 @@ fn a_checkpoint_of_each_version_is_read_and_the_current_one_is_written_back_unch
             assert_eq!(json_of(checkpoint), json.parse::<Value>().unwrap());
         }
     }
+}
+
+#[test]
+fn table_names_of_version_1_are_read() {
+    let file =
+        b"\x01\x01\x0eawsdatacatalog\x04shop\x11\x28\xb5\x2f\xfd\x20\x08\x41\x00\x00\x01\x06orders";
+    let names = TableNames::parse(file).unwrap();
+    let shop = DatabaseName::new("AwsDataCatalog", "shop");
+    assert_eq!(names.get(&shop), ["orders"]);
+    assert_eq!(names.to_bytes(), file);
 }

@@ -197,7 +197,7 @@ impl Checker<'_> {
             .ensure_instance(&self.scraper().instance().await?)
             .await?;
         if let Some(url) = self.loaded.checkpoint_object(id)? {
-            checkpoints::probe_writing(self.scraper().document(url)).await?;
+            checkpoints::probe_writing(self.scraper(), url).await?;
         }
         Ok(checkpoints.place())
     }

@@ -148,7 +148,8 @@ impl Policy {
         self.allow(
             "KeepTheCheckpoint",
             actions([Operation::GetObject, Operation::PutObject]),
-            [object],
+            // The names of a large catalog's tables lie beside it, under a longer key.
+            [object + "*"],
         );
         // Without it, S3 reports a missing checkpoint as denied.
         self.allow(
