@@ -12,7 +12,7 @@ use crate::engines::{client, glue, moto_url, new_bucket, s3_put, text, trino, ur
 use crate::rig::Rig;
 
 const ALL: &str = "catalog,metrics,query-logs";
-const MANUAL: &str = include_str!("../../../../docs/destinations.md");
+const MANUAL: &str = include_str!("../../../../docs/archive.md");
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().unwrap()

@@ -1,5 +1,5 @@
 //! The rows of the archive. Their form is a promise to its readers: within one [`VERSION`], fields are
-//! only ever added. Keep `ddl.rs` and `docs/destinations.md` in step.
+//! only ever added. Keep `ddl.rs` and `docs/archive.md` in step.
 
 use athena_agent_engine::delivery::{Origin, Record};
 use athena_agent_model::{

@@ -2,6 +2,8 @@
 //!
 //! Each call starts at the first table that is not yet listed, so it gives that table as much as its
 //! own call would, and skips whatever lies before it. The rest of the page serves the next tables.
+//! A table that fills a page is listed by itself from its second cycle on. Where an excluded table
+//! lies is known only if its database is listed.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -3,6 +3,9 @@
 //! It reads the partitions from Glue, and then lists their folders in order. If that took several
 //! cycles, partitions may have come, gone or moved meanwhile. So it then reads them again, takes the
 //! stored totals of those that it has listed, and lists only the others.
+//!
+//! It stops at the start of a partition where it can. A folder that spans cycles is started again if
+//! its last seen file is gone, as after compaction. The sum of an unfinished listing is never given.
 
 use athena_agent_model::Time;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,10 @@
 //! Finds a large table's latest file in a few calls, by walking its time folders from the latest back.
+//!
+//! - It lists the newest partitions, and those of null values. Partitions that are dated in the
+//!   future do not hide today's.
+//! - A level of folders is a time only if all its names are. Any other level, such as a tenant, a
+//!   region or a fixed `/CloudTrail/`, is searched under each of its names.
+//! - There is no search for a table with no level of time, or with partitions outside its location.
 
 use std::collections::HashSet;
 

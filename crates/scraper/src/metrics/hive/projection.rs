@@ -1,4 +1,7 @@
 //! Partition projection: tells whether Athena would generate a folder from the table's properties.
+//!
+//! Ranges, steps, digits and `NOW` offsets apply. A blank in an enum is a part of its value, and
+//! without a template values are escaped as Hive escapes them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
