@@ -34,7 +34,7 @@ impl Scraper {
         let text = match known.filter(|known| known.definition_digest == definition_digest) {
             Some(known) => known.text,
             None => match self.show_create(table).await {
-                // Table metadata is stored as they are, so they must not hold a view's literals.
+                // Table metadata is stored as it is, so it must not hold a view's literals.
                 Ok(text) if is_redacted => redact_view(&text, ViewEngine::Trino).text,
                 Ok(text) => text,
                 Err(error) => return description.problems.push(error),

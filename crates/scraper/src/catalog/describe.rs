@@ -32,6 +32,7 @@ pub struct Description {
     /// Whether the definition is only Glue's, because the table's own metadata could not be read.
     pub is_degraded: bool,
     /// What to hand to [`Scraper::measure`], and to the next [`Scraper::describe`].
+    // The released example shows this name, so it stays.
     pub facts: TableMetadata,
     /// What could not be read. The rest stands.
     pub problems: Vec<Error>,

@@ -160,7 +160,8 @@ impl Scraper {
 impl Catalog {
     /// Whether the pattern can match an S3 table bucket.
     pub fn may_be_table_bucket(pattern: &Pattern) -> bool {
-        let (text, family) = (pattern.as_str().to_lowercase(), format!("{S3_TABLES}/"));
+        let text = pattern.as_str().to_lowercase();
+        let family = format!("{S3_TABLES}/");
         text.starts_with(&family)
             || text
                 .split_once('*')

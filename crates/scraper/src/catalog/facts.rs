@@ -17,7 +17,7 @@ pub struct TableMetadata {
 }
 
 impl TableMetadata {
-    /// Whether nothing is lost by not keeping them.
+    /// Whether nothing is lost by not keeping it.
     pub fn is_empty(&self) -> bool {
         !self.is_measurable() && self.athena_ddl.is_none() && self.registered_schema.is_none()
     }

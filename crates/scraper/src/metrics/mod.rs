@@ -39,7 +39,7 @@ pub struct Measurement {
     pub problem: Option<Error>,
 }
 
-/// Opaque notes that the next measurement goes on from. Keep them in any serde format.
+/// Opaque notes that the next measurement goes on from. Keep it in any serde format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MeasurementCache(FormatCache);
 
