@@ -8,6 +8,7 @@ use std::str::FromStr;
 use athena_agent_destinations::files::{Folder, ObjectStore};
 use athena_agent_destinations::openlineage::{self, DEFAULT_ENDPOINT, DEFAULT_NAMESPACE};
 use athena_agent_scraper::S3Url;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -22,7 +23,7 @@ const MAX_NAME_LENGTH: usize = 64;
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Destination {
-    /// An OpenLineage consumer, such as Marquez or DataHub. See [Destinations](destinations.md).
+    /// An OpenLineage consumer, such as Marquez or DataHub. See [OpenLineage](openlineage.md).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub openlineage: Option<OpenLineage>,
     /// An archive of gzipped JSON Lines.
@@ -41,8 +42,9 @@ pub struct OpenLineage {
     pub api_key: Option<Secret>,
     /// The namespace of jobs.
     pub namespace: String,
-    /// Which of a table's names is the main one. The other is sent as a symlink.
-    pub dataset_names: DatasetNames,
+    /// Which of a table's names is the main one. The other is sent as a symlink. Without it:
+    /// `athena`, or `glue` for an organization or for several connections in one region.
+    pub dataset_names: Option<DatasetNames>,
     /// Also send a `DatasetEvent` for each new or changed table. Not every consumer takes them.
     pub dataset_events: bool,
     /// PEM certificates to trust beside the system's, if not those of `synq.ca_file`.
@@ -56,7 +58,7 @@ impl Default for OpenLineage {
             endpoint: DEFAULT_ENDPOINT.to_owned(),
             api_key: None,
             namespace: DEFAULT_NAMESPACE.to_owned(),
-            dataset_names: DatasetNames::Athena,
+            dataset_names: None,
             dataset_events: false,
             ca_file: None,
         }
@@ -239,7 +241,10 @@ impl Loaded {
             endpoint: keys.endpoint.clone(),
             api_key: keys.api_key.clone().map(|key| key.0),
             namespace: keys.namespace.clone(),
-            dataset_names: match keys.dataset_names {
+            dataset_names: match keys
+                .dataset_names
+                .unwrap_or_else(|| self.default_dataset_names())
+            {
                 DatasetNames::Athena => openlineage::DatasetNames::Athena,
                 DatasetNames::Glue => openlineage::DatasetNames::Glue,
             },
@@ -254,6 +259,18 @@ impl Loaded {
             .validate()
             .map_err(|cause| self.invalid(&key, cause))?;
         Ok(settings)
+    }
+
+    /// Athena's name for a table holds no account, so it would merge the tables of two accounts.
+    fn default_dataset_names(&self) -> DatasetNames {
+        let mut regions = self
+            .enabled()
+            .map(|(_, connection)| &connection.athena.region);
+        if self.organizations().next().is_none() && regions.all_unique() {
+            DatasetNames::Athena
+        } else {
+            DatasetNames::Glue
+        }
     }
 
     fn archive_location(&self, name: &str, keys: &Files) -> Result<ArchiveLocation, Invalid> {

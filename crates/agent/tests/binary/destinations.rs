@@ -297,3 +297,22 @@ async fn files_ddl_and_iam_policy_cover_the_archives_and_need_no_secret() {
         expected
     );
 }
+
+#[tokio::test]
+async fn with_two_connections_in_a_region_a_datasets_name_holds_its_account() {
+    for (chosen, namespace) in [
+        (Value::Null, "arn:aws:glue:eu-west-1:123456789012"),
+        (
+            json!("athena"),
+            "awsathena://athena.eu-west-1.amazonaws.com",
+        ),
+    ] {
+        let consumer = Consumer::start().await.unwrap();
+        let keys = json!({"url": consumer.url(), "dataset_names": chosen});
+        let mut rig = shop_with(json!({"graph": {"openlineage": keys}})).await;
+        let twin = rig.connection().clone();
+        rig.config["connections"]["twin"] = twin;
+        rig.once("catalog").await.exits(0);
+        assert_eq!(consumer.events()[0]["outputs"][0]["namespace"], namespace);
+    }
+}
