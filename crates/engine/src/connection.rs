@@ -237,7 +237,7 @@ fn open_store(
                 .get_or_insert_with(|| instance.to_owned())
                 .clone()
         };
-        match store.blocking_write(|store| store.update_note(claim)) {
+        match store.blocking_write(|store| store.update_singleton(claim)) {
             Ok(owner) if owner == instance => return Ok(store),
             Ok(owner) => store.retire(&format!("is of {owner}"))?,
             Err(_) if !store.is_intact() => store.retire("is damaged")?,

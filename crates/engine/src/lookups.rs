@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::collection::Collection;
 use crate::privacy::ResolvedScope;
-use crate::schemas::{SchemaResolver, note_new_shape};
+use crate::schemas::{SchemaResolver, record_new_shape};
 use crate::{Connection, Error, SourceError, SourceErrorKind};
 
 /// What Glue said of one table.
@@ -64,7 +64,7 @@ pub(crate) async fn look_up(
                 }
             };
             if answer != Lookup::Refused {
-                let since = note_new_shape(store, &name, answer.shape())?;
+                let since = record_new_shape(store, &name, answer.shape())?;
                 if let (Lookup::Found(shape), Some(since)) = (&mut answer, since) {
                     shape.columns_since = since.min(as_of);
                 }
@@ -88,7 +88,7 @@ async fn ask(collection: &Collection, name: TableName) -> Result<Answer, Error> 
                 .await?;
             match page.entries.pop() {
                 Some(entry) => entry
-                    .shape(listed.and_then(|listed| listed.notes.facts))
+                    .shape(listed.and_then(|listed| listed.listing_state.metadata))
                     .await
                     .map(Lookup::Found),
                 None => Ok(Lookup::Missing),

@@ -185,5 +185,5 @@ fn store_result(
         ChangeRecorder::new(name, now).record(store, fall)?;
     }
     store.put_measurement(name, &measured.measurement, now)?;
-    store.set_memo(name, measured.memo.as_deref())
+    store.set_measurement_cache(name, measured.cache.as_deref())
 }

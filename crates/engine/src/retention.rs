@@ -13,7 +13,9 @@ const PRUNE_INTERVAL: TimeDelta = TimeDelta::hours(6);
 /// A query or change that a destination has not had yet stays for at least Athena's 45 days.
 pub(crate) async fn prune_if_due(collection: &Collection) -> Result<(), Error> {
     let now = collection.now();
-    let status = collection.store.read(|store| store.note::<HistoryStatus>());
+    let status = collection
+        .store
+        .read(|store| store.singleton::<HistoryStatus>());
     let pruned_at = status.await?.pruned_at;
     if pruned_at.is_some_and(|at| (now - at).abs() < PRUNE_INTERVAL) {
         return Ok(());
@@ -36,7 +38,7 @@ pub(crate) async fn prune_if_due(collection: &Collection) -> Result<(), Error> {
             let positions = checkpoint.destinations.into_values().flatten();
             let epochs: Vec<_> = positions.map(|(_, position)| position.epoch).collect();
             store.prune_epochs(&epochs)?;
-            store.update_note(|status: &mut HistoryStatus| status.pruned_at = Some(now))
+            store.update_singleton(|status: &mut HistoryStatus| status.pruned_at = Some(now))
         })
         .await
 }

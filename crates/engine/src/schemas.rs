@@ -75,7 +75,7 @@ impl<'a, 't> SchemaResolver<'a, 't> {
         look(self.state.lock().store)
     }
 
-    /// Notes that Glue should be asked about the table, unless it has been since `time`.
+    /// Records that Glue should be asked about the table, unless it has been since `time`.
     pub fn want_as_of(&self, table: &TableName, time: Time) -> Result<(), Error> {
         let mut state = self.state.lock();
         let is_current = state
@@ -205,7 +205,7 @@ fn columns_at_creation(
 /// Takes in the latest that Glue has said of a table, in a listing or a lookup. Call it before that is stored.
 ///
 /// Gives the time from which its columns are known to have held.
-pub(crate) fn note_new_shape(
+pub(crate) fn record_new_shape(
     store: &mut Transaction<'_>,
     name: &TableName,
     new: Option<&TableShape>,

@@ -9,7 +9,7 @@ use athena_agent_model::{
     DatabaseName, Execution, Pattern, PreparedStatement, Table, TableName, Time,
 };
 use athena_agent_sql::ViewEngine;
-use athena_agent_store::{ListingNotes, Measurement, Store, TableShape, UnmeasuredTable};
+use athena_agent_store::{ListingState, Measurement, Store, TableShape, UnmeasuredTable};
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
@@ -114,11 +114,11 @@ pub trait Entry: Send {
     /// Its name.
     fn name(&self) -> &TableName;
 
-    /// Reads it. With its last `facts`, only what changed is fetched.
-    async fn describe(self: Box<Self>, facts: Option<Vec<u8>>) -> Described;
+    /// Reads it. With its last `metadata`, only what changed is fetched.
+    async fn describe(self: Box<Self>, metadata: Option<Vec<u8>>) -> Described;
 
     /// Reads only its columns, for which no query is ever run.
-    async fn shape(self: Box<Self>, facts: Option<Vec<u8>>) -> Result<TableShape, SourceError>;
+    async fn shape(self: Box<Self>, metadata: Option<Vec<u8>>) -> Result<TableShape, SourceError>;
 }
 
 /// All that could be read of a table or view, before the privacy policy.
@@ -137,7 +137,7 @@ pub struct Described {
     /// The time from which it has certainly had these columns.
     pub columns_since: Option<Time>,
     /// What to keep for measuring it, and for reading it cheaply next time.
-    pub notes: ListingNotes,
+    pub listing_state: ListingState,
     /// What could not be read. The rest stands.
     pub problems: Vec<SourceError>,
 }
@@ -159,7 +159,7 @@ pub struct Measured {
     /// What was learned.
     pub measurement: Measurement,
     /// What makes the next measurement cheaper.
-    pub memo: Option<Vec<u8>>,
+    pub cache: Option<Vec<u8>>,
     /// A lasting fault that cost some of the numbers.
     pub problem: Option<SourceError>,
 }

@@ -41,7 +41,12 @@ struct Counter<'a> {
 pub(crate) async fn count(collection: &Collection) -> Result<(), Error> {
     let (tables, mut counts) = collection
         .store
-        .read(|store| Ok((store.latest_version_ids()?, store.note::<VersionCounts>()?)))
+        .read(|store| {
+            Ok((
+                store.latest_version_ids()?,
+                store.singleton::<VersionCounts>()?,
+            ))
+        })
         .await?;
     forget_outdated(&mut counts, &tables, collection.began);
     let mut counter = Counter {
@@ -53,7 +58,7 @@ pub(crate) async fn count(collection: &Collection) -> Result<(), Error> {
     counter.count_candidates(tables).await;
     let counts = counter.counts;
     collection
-        .write(|_, store| store.update_note(|stored| *stored = counts))
+        .write(|_, store| store.update_singleton(|stored| *stored = counts))
         .await
 }
 

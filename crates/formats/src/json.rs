@@ -45,7 +45,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Notes that the parser holds nothing of the value it last read, and stops it after a fault.
+    /// Records that the parser holds nothing of the value it last read, and stops it after a fault.
     pub fn end_value<E: de::Error>(&self, outcome: Result<(), Fault>) -> Result<(), E> {
         self.bytes_in_value.set(0);
         outcome.map_err(|fault| {

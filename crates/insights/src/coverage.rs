@@ -43,9 +43,9 @@ impl Coverage {
 
 /// Tells what the store knows, and as of when.
 pub fn coverage(store: &Transaction<'_>) -> Result<Coverage, Error> {
-    let collected = store.note::<CollectionTimes>()?.0;
-    let catalog = store.note::<CatalogStatus>()?;
-    let history = store.note::<HistoryStatus>()?;
+    let collected = store.singleton::<CollectionTimes>()?.0;
+    let catalog = store.singleton::<CatalogStatus>()?;
+    let history = store.singleton::<HistoryStatus>()?;
     let queries = match collected.get(&Cycle::QueryLogs) {
         Some(last_pass) => complete_period(store, &history, *last_pass)?,
         None => None,

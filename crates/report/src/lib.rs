@@ -91,7 +91,7 @@ impl Report {
         changes.truncate(MAX_CHANGES);
         Ok(Self {
             connection: connection.to_owned(),
-            instance: store.note::<Settings>()?.instance,
+            instance: store.singleton::<Settings>()?.instance,
             made_at: asked.end,
             period,
             is_complete,

@@ -18,8 +18,8 @@ impl Scraper {
     }
 
     /// Asks for one of a table's partitions. Gives `false` where it has none to ask for.
-    pub async fn probe_partitions(&self, facts: &TableMetadata) -> Result<bool, Error> {
-        let Storage::Hive(table) = &facts.storage else {
+    pub async fn probe_partitions(&self, metadata: &TableMetadata) -> Result<bool, Error> {
+        let Storage::Hive(table) = &metadata.storage else {
             return Ok(false);
         };
         if table.keys.is_empty() || table.projection.is_some() {

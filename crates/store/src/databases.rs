@@ -72,7 +72,7 @@ impl Transaction<'_> {
         })
     }
 
-    /// Notes what a database links to. `None` says that it is no link.
+    /// Records what a database links to. `None` says that it is no link.
     pub fn set_database_link(
         &mut self,
         name: &DatabaseName,
@@ -104,7 +104,7 @@ impl Transaction<'_> {
         Ok(target.map(|target| target.0))
     }
 
-    /// Notes what a table links to. `None` says that it is no link.
+    /// Records what a table links to. `None` says that it is no link.
     ///
     /// A link that has been dropped stays noted, since past queries went through it.
     pub fn set_table_link(

@@ -27,12 +27,12 @@ mod folder;
 mod known_tables;
 mod lineage;
 mod measurements;
-mod notes;
 mod queries;
 mod query_totals;
 mod questions;
 mod reader_state;
 mod retention;
+mod singletons;
 mod spool;
 mod sqlite;
 mod store;
@@ -50,19 +50,20 @@ pub use folder::{ConnectionFolder, StateLock};
 pub use known_tables::{KnownTable, Lookup, TableShape};
 pub use lineage::LineageRecord;
 pub use measurements::{Measurement, MeasurementRecord, UnmeasuredTable};
-pub use notes::{
-    CatalogStatus, CollectionTimes, CompleteCollections, HistoryStatus, Note, Settings, UnknownPart,
-};
 pub use queries::{QueryCost, QueryFilter, StatementId};
 pub use query_totals::{QueryTotal, QueryTotals};
 pub use questions::MetricsPeriod;
 pub use reader_state::SqliteReaderState;
 pub use retention::Delivered;
+pub use singletons::{
+    CatalogStatus, CollectionTimes, CompleteCollections, HistoryStatus, Settings, Singleton,
+    UnknownPart,
+};
 pub use spool::Spool;
 pub use sqlite::OpenFiles;
 pub use store::{Revision, Store};
 pub use tables::{
-    CatalogSizes, EncodedTable, ListedTable, ListingNotes, TableId, TableRecord, ViewSource,
+    CatalogSizes, EncodedTable, ListedTable, ListingState, TableId, TableRecord, ViewSource,
 };
 pub use transaction::{Page, Transaction};
 pub use versions::{UnfinishedCount, VersionCount, VersionCounts, VersionQuota};

@@ -163,7 +163,7 @@ impl Transaction<'_> {
             values,
         )?;
         let revision = self.next_revision()?;
-        self.update_note(|status: &mut HistoryStatus| {
+        self.update_singleton(|status: &mut HistoryStatus| {
             status.withdrawals_forgotten_through = revision
         })
     }

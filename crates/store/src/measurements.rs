@@ -45,10 +45,10 @@ pub struct MeasurementRecord {
 pub struct UnmeasuredTable {
     /// Its name.
     pub name: TableName,
-    /// The scraper's notes from the listing.
-    pub facts: Vec<u8>,
-    /// The scraper's notes from the last measurement.
-    pub memo: Option<Vec<u8>>,
+    /// What the scraper kept from the listing.
+    pub metadata: Vec<u8>,
+    /// What the scraper kept from the last measurement.
+    pub cache: Option<Vec<u8>>,
     /// Whether the last listing lacked it.
     pub is_missing: bool,
 }
@@ -151,22 +151,22 @@ impl Transaction<'_> {
         Ok(counts)
     }
 
-    /// A page of the tables with facts whose names follow `after`.
+    /// A page of the tables with metadata whose names follow `after`.
     pub fn tables_to_measure(
         &self,
         after: Option<&TableName>,
     ) -> Result<Vec<UnmeasuredTable>, Error> {
-        let sql = "SELECT t.name, t.facts, m.memo, t.missing_since IS NOT NULL
+        let sql = "SELECT t.name, t.metadata, m.cache, t.missing_since IS NOT NULL
                    FROM tables t LEFT JOIN measurements m ON m.table_id = t.id
-                   WHERE t.name > ?1 AND t.facts IS NOT NULL ORDER BY t.name";
+                   WHERE t.name > ?1 AND t.metadata IS NOT NULL ORDER BY t.name";
         let mut page = Vec::new();
         let mut bytes = 0;
         self.each_row(sql, [Key(&key_after(after))], |row| {
             bytes += stored_bytes(row);
             page.push(UnmeasuredTable {
                 name: row.get::<_, Key<_>>(0)?.0,
-                facts: row.get::<_, Bytes>(1)?.0,
-                memo: row.get::<_, Option<Bytes>>(2)?.map(|memo| memo.0),
+                metadata: row.get::<_, Bytes>(1)?.0,
+                cache: row.get::<_, Option<Bytes>>(2)?.map(|cache| cache.0),
                 is_missing: row.get(3)?,
             });
             Ok(page.len() < MAX_UNMEASURED_TABLES && bytes < MAX_UNMEASURED_BYTES)
@@ -201,7 +201,10 @@ impl Transaction<'_> {
                 let sql = "INSERT INTO measurements VALUES (?1, ?2, ?3, ?4, NULL)
                            ON CONFLICT DO UPDATE SET (revision, changed_at, measurement) = (?2, ?3, ?4)";
                 self.execute(sql, (id, revision, Millis(at), Blob(measurement)))?;
-                let previous_cycle = self.note::<CollectionTimes>()?.0.remove(&Cycle::Metrics);
+                let previous_cycle = self
+                    .singleton::<CollectionTimes>()?
+                    .0
+                    .remove(&Cycle::Metrics);
                 self.execute(
                     "REPLACE INTO past_metrics VALUES (?1, ?2, ?3, ?4)",
                     (
@@ -216,10 +219,15 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Keeps the scraper's notes on a table that has a measurement.
-    pub fn set_memo(&mut self, name: &TableName, memo: Option<&[u8]>) -> Result<(), Error> {
-        let sql = "UPDATE measurements SET memo = ?2 WHERE table_id = (SELECT id FROM tables WHERE name = ?1) AND memo IS NOT ?2";
-        self.execute(sql, (Key(name), memo.map(compress))).map(drop)
+    /// Keeps the scraper's cache for a table that has a measurement.
+    pub fn set_measurement_cache(
+        &mut self,
+        name: &TableName,
+        cache: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        let sql = "UPDATE measurements SET cache = ?2 WHERE table_id = (SELECT id FROM tables WHERE name = ?1) AND cache IS NOT ?2";
+        self.execute(sql, (Key(name), cache.map(compress)))
+            .map(drop)
     }
 
     /// Forgets the current numbers of a table that no longer has data of its own.

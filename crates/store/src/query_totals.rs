@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoding::Millis;
 use crate::queries::Status;
-use crate::{Error, Note, Revision, Transaction};
+use crate::{Error, Revision, Singleton, Transaction};
 
 /// What some queries add up to.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ struct RunningTotals {
     totals: QueryTotals,
 }
 
-impl Note for RunningTotals {
+impl Singleton for RunningTotals {
     const KEY: &'static str = "query totals";
 }
 
@@ -40,7 +40,7 @@ impl Transaction<'_> {
     /// The totals of the queries that have finished since the `now` of the first call, for each
     /// workgroup that is being read.
     pub fn update_query_totals(&mut self, now: Time) -> Result<QueryTotals, Error> {
-        let mut running = self.note::<RunningTotals>()?;
+        let mut running = self.singleton::<RunningTotals>()?;
         let since = *running.since.get_or_insert(now);
         let sql =
             "SELECT workgroup, status, count(*), sum(scanned_bytes), total(cost_usd), max(revision)
@@ -60,7 +60,7 @@ impl Transaction<'_> {
             (name, totals)
         };
         let totals = workgroups.into_keys().map(of_workgroup).collect();
-        self.update_note(|stored| *stored = running)?;
+        self.update_singleton(|stored| *stored = running)?;
         Ok(totals)
     }
 }

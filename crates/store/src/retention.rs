@@ -68,7 +68,7 @@ impl Transaction<'_> {
         let withdrawals: Vec<Revision> =
             self.rows(sql, [Millis(writes_cutoff)], |row| row.get(0))?;
         let last = withdrawals.into_iter().max().unwrap_or_default();
-        self.update_note(|status: &mut HistoryStatus| {
+        self.update_singleton(|status: &mut HistoryStatus| {
             status.withdrawals_forgotten_through = status.withdrawals_forgotten_through.max(last);
             status.changes_deleted_before = status.changes_deleted_before.max(Some(cutoff));
             if deleted_queries > 0 {

@@ -7,8 +7,8 @@ INSERT INTO clock VALUES (0);
 -- One row for each time that the store was opened for writing. `last_revision` is set at the next.
 CREATE TABLE epochs (id TEXT NOT NULL UNIQUE, last_revision INTEGER);
 
--- Small JSON documents. See notes.rs.
-CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+-- Small JSON documents. See singletons.rs.
+CREATE TABLE singletons (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE databases (
     name TEXT PRIMARY KEY, listed_at INTEGER, unreadable_since INTEGER
@@ -40,8 +40,8 @@ CREATE TABLE tables (
     columns_bytes INTEGER NOT NULL,
     sql_bytes INTEGER NOT NULL,
     object BLOB NOT NULL,
-    -- The scraper's own notes, which any release may discard.
-    facts BLOB,
+    -- The scraper's own state, which any release may discard.
+    metadata BLOB,
     definition BLOB NOT NULL
 );
 CREATE INDEX tables_by_revision ON tables (revision);
@@ -65,8 +65,8 @@ CREATE TABLE measurements (
     revision INTEGER NOT NULL,
     changed_at INTEGER NOT NULL,
     measurement BLOB NOT NULL,
-    -- The scraper's own notes, which any release may discard.
-    memo BLOB
+    -- The scraper's own state, which any release may discard.
+    cache BLOB
 );
 CREATE INDEX measurements_by_revision ON measurements (revision);
 

@@ -28,7 +28,7 @@ const PRAGMAS: &str =
 pub struct OpenFiles(Arc<Mutex<VecDeque<Weak<SqliteFile>>>>);
 
 impl OpenFiles {
-    /// Notes that a file was opened, and closes those that have been open longest if there are too many.
+    /// Records that a file was opened, and closes those that have been open longest if there are too many.
     fn add(&self, file: &Arc<SqliteFile>) {
         let surplus: Vec<_> = {
             let mut open = self.0.lock();

@@ -60,22 +60,22 @@ pub struct ListedTable {
     /// Equal to [`EncodedTable::digest`] while the definition is unchanged.
     pub digest: i64,
     /// What the last listing that met it noted.
-    pub notes: ListingNotes,
+    pub listing_state: ListingState,
     /// Whether the last listing lacked it.
     pub is_missing: bool,
 }
 
-/// What a listing notes of a table, beside its definition. A change to it is not delivered.
+/// What a listing records of a table, beside its definition. A change to it is not delivered.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ListingNotes {
+pub struct ListingState {
     /// How often Glue's entry has been replaced.
     pub version: Option<u32>,
     /// Whether it belongs to another account or region, or to a federated source.
     pub is_foreign: bool,
     /// Whether the definition is second best, because the table's own metadata could not be read.
     pub is_degraded: bool,
-    /// The scraper's own notes.
-    pub facts: Option<Vec<u8>>,
+    /// The scraper's own state.
+    pub metadata: Option<Vec<u8>>,
 }
 
 /// A table that is ready to be written. Encoding takes longer than writing, so it is done before
@@ -226,16 +226,16 @@ impl Transaction<'_> {
 
     /// What a listing needs to know of a table.
     pub fn listed_table(&self, name: &TableName) -> Result<Option<ListedTable>, Error> {
-        let sql = "SELECT id, digest, version, facts, missing_since IS NOT NULL, is_degraded, is_foreign FROM tables WHERE name = ?1";
+        let sql = "SELECT id, digest, version, metadata, missing_since IS NOT NULL, is_degraded, is_foreign FROM tables WHERE name = ?1";
         self.row(sql, [Key(name)], |row| {
             Ok(ListedTable {
                 id: row.get(0)?,
                 digest: row.get(1)?,
-                notes: ListingNotes {
+                listing_state: ListingState {
                     version: row.get(2)?,
                     is_foreign: row.get(6)?,
                     is_degraded: row.get(5)?,
-                    facts: row.get::<_, Option<Bytes>>(3)?.map(|facts| facts.0),
+                    metadata: row.get::<_, Option<Bytes>>(3)?.map(|metadata| metadata.0),
                 },
                 is_missing: row.get(4)?,
             })
@@ -273,18 +273,18 @@ impl Transaction<'_> {
         Ok(self.value(sql, values)?.unwrap_or_default())
     }
 
-    /// Notes that a listing met the table. Its revision stays.
-    pub fn set_listed(&mut self, id: TableId, notes: &ListingNotes) -> Result<(), Error> {
-        let sql = "UPDATE tables SET (version, is_degraded, facts, is_foreign, missing_since) = (?2, ?3, ?4, ?5, NULL) WHERE id = ?1";
-        let facts = notes.facts.as_deref().map(compress);
+    /// Records that a listing met the table. Its revision stays.
+    pub fn set_listed(&mut self, id: TableId, listing_state: &ListingState) -> Result<(), Error> {
+        let sql = "UPDATE tables SET (version, is_degraded, metadata, is_foreign, missing_since) = (?2, ?3, ?4, ?5, NULL) WHERE id = ?1";
+        let metadata = listing_state.metadata.as_deref().map(compress);
         self.execute(
             sql,
             (
                 id,
-                notes.version,
-                notes.is_degraded,
-                facts,
-                notes.is_foreign,
+                listing_state.version,
+                listing_state.is_degraded,
+                metadata,
+                listing_state.is_foreign,
             ),
         )
         .map(drop)
@@ -307,7 +307,7 @@ impl Transaction<'_> {
         Ok(names)
     }
 
-    /// Notes that a listing lacked the table, unless an earlier one did too.
+    /// Records that a listing lacked the table, unless an earlier one did too.
     pub fn mark_missing(&mut self, name: &TableName, now: Time) -> Result<(), Error> {
         let sql = "UPDATE tables SET missing_since = ?2 WHERE name = ?1 AND missing_since IS NULL";
         self.execute(sql, (Key(name), Millis(now))).map(drop)
@@ -326,13 +326,13 @@ impl Transaction<'_> {
         })
     }
 
-    /// Notes that a table left the store although Glue did not confirm its drop.
+    /// Records that a table left the store although Glue did not confirm its drop.
     pub fn add_unconfirmed_drop(&mut self, name: &TableName, now: Time) -> Result<(), Error> {
         let sql = "REPLACE INTO unconfirmed_drops VALUES (?1, ?2)";
         self.execute(sql, (digest(name), Millis(now))).map(drop)
     }
 
-    /// Removes that note, and tells whether there was one.
+    /// Removes that record, and tells whether there was one.
     pub fn take_unconfirmed_drop(&mut self, name: &TableName) -> Result<bool, Error> {
         let sql = "DELETE FROM unconfirmed_drops WHERE name = ?1";
         Ok(self.execute(sql, [digest(name)])? > 0)

@@ -6,7 +6,7 @@ use athena_agent_model::{DEFAULT_CATALOG, TableName, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::Key;
-use crate::{Error, Note, Transaction};
+use crate::{Error, Singleton, Transaction};
 
 /// One of Glue's default quotas of table versions. Past it, Glue refuses updates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub struct VersionCounts {
     pub is_behind: bool,
 }
 
-impl Note for VersionCounts {
+impl Singleton for VersionCounts {
     const KEY: &'static str = "version counts";
 }
 

@@ -274,7 +274,7 @@ impl Transaction<'_> {
         self.execute(sql, []).map(drop)
     }
 
-    /// Notes that a table's edges must be worked out again from its writes.
+    /// Records that a table's edges must be worked out again from its writes.
     pub fn mark_lineage_stale(&mut self, table: &TableName) -> Result<(), Error> {
         self.execute(
             "INSERT OR IGNORE INTO stale_lineage VALUES (?1)",

@@ -276,7 +276,7 @@ impl ConnectionState {
 }
 
 impl ConnectionObserver {
-    /// Notes the last successes that the checkpoint knows of.
+    /// Records the last successes that the checkpoint knows of.
     pub fn recall(&self, last_runs: &BTreeMap<Cycle, Time>) {
         self.change(|state| {
             for (cycle, status) in &mut state.cycles {

@@ -74,7 +74,7 @@ impl ScanBudget {
 }
 
 impl ScanAccount {
-    /// Notes what the query has scanned so far, and tells whether it may go on.
+    /// Records what the query has scanned so far, and tells whether it may go on.
     pub fn check(&self, scanned: u64) -> Result<(), String> {
         let total = self.set_running(scanned);
         match self.limit {
@@ -86,7 +86,7 @@ impl ScanAccount {
         }
     }
 
-    /// Notes what a run scanned in all, and saves that in the checkpoint.
+    /// Records what a run scanned in all, and saves that in the checkpoint.
     pub fn settle(&self, scanned: u64) {
         let budget = &self.budget;
         let day = budget.change(|usage| {

@@ -1,7 +1,7 @@
 //! Lets the engine read AWS through the scraper.
 
 mod catalogs;
-mod notes;
+mod encoding;
 mod reader;
 mod tables;
 
@@ -43,7 +43,7 @@ impl AwsSource {
         let open_files = &process.limits.open_files;
         let reader_state = Arc::new(SqliteReaderState::new(
             folder,
-            notes::LAYOUT.into(),
+            encoding::LAYOUT.into(),
             open_files,
         ));
         let scraper =
@@ -127,12 +127,12 @@ impl Source for AwsSource {
         tables: Vec<UnmeasuredTable>,
     ) -> BoxStream<'_, (TableName, Result<Measured, SourceError>)> {
         let job = |table: UnmeasuredTable| {
-            let facts =
-                notes::decode(&table.facts).filter(scraper::TableMetadata::is_measurable)?;
+            let metadata =
+                encoding::decode(&table.metadata).filter(scraper::TableMetadata::is_measurable)?;
             Some((
                 table.name,
-                facts,
-                table.memo.as_deref().and_then(notes::decode),
+                metadata,
+                table.cache.as_deref().and_then(encoding::decode),
             ))
         };
         self.scraper
@@ -205,7 +205,7 @@ impl Source for AwsSource {
         self.reader_state.close();
         if let Some(principal) = self.principal.get().filter(|_| self.is_agents) {
             store.blocking_write(|store| {
-                store.update_note(|reader| *reader = Reader::of(principal))
+                store.update_singleton(|reader| *reader = Reader::of(principal))
             })?;
         }
         Ok(())
@@ -228,7 +228,7 @@ fn measured(found: scraper::Measurement) -> Measured {
             detail: found.detail,
             health: found.health,
         },
-        memo: found.memo.as_ref().and_then(notes::encode),
+        cache: found.cache.as_ref().and_then(encoding::encode),
         problem: found.problem.map(source_error),
     }
 }

@@ -1,9 +1,9 @@
-//! Notes in an agent's store which role fills it.
+//! Records in an agent's store which role fills it.
 //!
 //! A command that runs under other credentials may see more than the agent does. It must not add
 //! that to the store, from which the agent would send it.
 
-use athena_agent_store::Note;
+use athena_agent_store::Singleton;
 use serde::{Deserialize, Serialize};
 
 /// The IAM role or user that the agent reads AWS as.
@@ -22,6 +22,6 @@ impl Reader {
     }
 }
 
-impl Note for Reader {
+impl Singleton for Reader {
     const KEY: &'static str = "reader";
 }

@@ -5,9 +5,9 @@ use athena_agent_engine::SourceError;
 use athena_agent_engine::source::{Described, Entry, TablePage, ViewSql};
 use athena_agent_model::{ObjectKind, TableName};
 use athena_agent_scraper::{self as scraper, Scraper};
-use athena_agent_store::{ListingNotes, TableShape};
+use athena_agent_store::{ListingState, TableShape};
 
-use super::{notes, source_error};
+use super::{encoding, source_error};
 
 struct ListedEntry {
     scraper: Scraper,
@@ -33,16 +33,16 @@ impl Entry for ListedEntry {
         self.entry.name()
     }
 
-    async fn describe(self: Box<Self>, facts: Option<Vec<u8>>) -> Described {
-        let previous = facts.as_deref().and_then(notes::decode);
+    async fn describe(self: Box<Self>, metadata: Option<Vec<u8>>) -> Described {
+        let previous = metadata.as_deref().and_then(encoding::decode);
         let found = self.scraper.describe(self.entry, previous).await;
-        let facts = Some(&found.facts).filter(|facts| !facts.is_empty());
+        let metadata = Some(&found.facts).filter(|metadata| !metadata.is_empty());
         Described {
-            notes: ListingNotes {
+            listing_state: ListingState {
                 version: found.version,
                 is_foreign: found.is_foreign,
                 is_degraded: found.is_degraded,
-                facts: facts.and_then(notes::encode),
+                metadata: metadata.and_then(encoding::encode),
             },
             table: found.table,
             view: found.view.map(|view| ViewSql {
@@ -58,8 +58,8 @@ impl Entry for ListedEntry {
         }
     }
 
-    async fn shape(self: Box<Self>, facts: Option<Vec<u8>>) -> Result<TableShape, SourceError> {
-        let previous = facts.as_deref().and_then(notes::decode);
+    async fn shape(self: Box<Self>, metadata: Option<Vec<u8>>) -> Result<TableShape, SourceError> {
+        let previous = metadata.as_deref().and_then(encoding::decode);
         let found = self.scraper.describe_briefly(self.entry, previous).await;
         let mut problems = found.problems.into_iter().map(source_error);
         if let Some(error) = problems.find(SourceError::is_transient) {

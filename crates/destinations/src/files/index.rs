@@ -46,7 +46,7 @@ impl Index {
         encoder.finish().map(Some).map_err(Error::external)
     }
 
-    /// Notes a table's latest row. False if that was its last row already.
+    /// Records a table's latest row. False if that was its last row already.
     pub fn insert(&mut self, table: &TableName, fingerprint: &str, has_edges: bool) -> bool {
         let key = digest(table);
         let row = digest(fingerprint);

@@ -34,7 +34,7 @@ pub use self::ddl::ddl;
 pub use self::object_store::{Folder, Object, ObjectStore};
 pub use self::row::VERSION;
 use self::row::{Archived, Row};
-use self::writer::{Note, Writer};
+use self::writer::{Writer, WriterState};
 use crate::json_lines::JsonLines;
 
 const GATHER_TIME: Duration = Duration::from_secs(3600);
@@ -163,11 +163,15 @@ async fn missed_withdrawals(
     let source = lineage_source(feed.topic());
     let now = feed.now();
     let read = move |store: &Transaction<'_>| {
-        let unknown = store.note::<CatalogStatus>()?.unknown;
+        let unknown = store.singleton::<CatalogStatus>()?.unknown;
         if unknown.iter().any(|part| part.had_tables) {
             return Ok(None);
         }
-        let scope = store.note::<Settings>()?.policy.unwrap_or_default().scope;
+        let scope = store
+            .singleton::<Settings>()?
+            .policy
+            .unwrap_or_default()
+            .scope;
         let mut withdrawals = Vec::new();
         // A table that has left the scope must not be named again.
         for downstream in tables.into_iter().filter(|table| scope.contains(table)) {
@@ -232,7 +236,7 @@ impl Destination for Files {
 
     async fn lineage(&self, feed: &mut Feed<LineageRecord>) -> Result<(), Error> {
         let owes_withdrawals =
-            feed.has_missed_withdrawals() || feed.note::<Note>().owes_withdrawals;
+            feed.has_missed_withdrawals() || feed.state::<WriterState>().owes_withdrawals;
         let objects = match &self.output {
             Output::Objects(objects) if owes_withdrawals => &**objects,
             _ => return self.archive(feed).await,

@@ -1,7 +1,7 @@
 //! Writes one topic of one connection, so that no row is written twice.
 //!
-//! A batch takes four steps: note the files' names in the checkpoint, write the files, write the index,
-//! and commit. After a failure between them, the next writer reads back the noted files that exist,
+//! A batch takes four steps: save the files' names in the checkpoint, write the files, write the index,
+//! and commit. After a failure between them, the next writer reads back the planned files that exist,
 //! and leaves their rows out.
 
 use std::collections::HashMap;
@@ -28,10 +28,10 @@ const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// What the checkpoint holds for one topic.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Note {
+pub(super) struct WriterState {
     /// Files that may hold rows which the position does not cover, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    files: Vec<NotedFile>,
+    files: Vec<PlannedFile>,
     /// Whether the archive may hold edges that are gone, and that could not be withdrawn yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub owes_withdrawals: bool,
@@ -39,17 +39,17 @@ pub(super) struct Note {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct NotedFile {
+struct PlannedFile {
     day: NaiveDate,
     name: String,
-    noted_at: Time,
+    planned_at: Time,
     /// How many of its rows the position has since come to cover.
     covered_rows: usize,
 }
 
-/// A noted file that turned out to exist.
+/// A planned file that turned out to exist.
 struct FoundFile {
-    noted: NotedFile,
+    planned: PlannedFile,
     rows: usize,
 }
 
@@ -68,9 +68,9 @@ pub(super) struct Writer<'a, R> {
     /// Absent only while a blocking thread has it.
     rows: Option<Rows>,
     index_version: Option<String>,
-    /// Noted files that do not exist. Their names are used again, so that a write which timed out
+    /// Planned files that do not exist. Their names are used again, so that a write which timed out
     /// cannot land later beside its own retry.
-    missing: Vec<NotedFile>,
+    missing: Vec<PlannedFile>,
     owes_withdrawals: bool,
 }
 
@@ -87,7 +87,7 @@ enum ArchiveError {
 impl<'a, R: Archived> Writer<'a, R> {
     /// Learns what earlier writers have left.
     pub async fn open(objects: &'a dyn ObjectStore, feed: &'a mut Feed<R>) -> Result<Self, Error> {
-        let note: Note = feed.note();
+        let state: WriterState = feed.state();
         let mut writer = Self {
             rows: Some(Rows {
                 batch: Batch::new(feed.store().scratch_file()),
@@ -99,11 +99,11 @@ impl<'a, R: Archived> Writer<'a, R> {
             feed,
             index_version: None,
             missing: Vec::new(),
-            owes_withdrawals: note.owes_withdrawals,
+            owes_withdrawals: state.owes_withdrawals,
         };
         writer.read_index().await?;
-        for noted in note.files {
-            writer.read_back(noted).await?;
+        for planned in state.files {
+            writer.read_back(planned).await?;
         }
         Ok(writer)
     }
@@ -136,7 +136,7 @@ impl<'a, R: Archived> Writer<'a, R> {
                     None => rows
                         .found_events
                         .remove(&digest(&row.fingerprint))
-                        .map(|place| rows.found[place].noted.covered_rows += 1)
+                        .map(|place| rows.found[place].planned.covered_rows += 1)
                         .is_none(),
                 };
                 is_new.then_some(row)
@@ -152,11 +152,12 @@ impl<'a, R: Archived> Writer<'a, R> {
         let days = self.rows()?.batch.days();
         let new_files: Vec<_> = days.into_iter().map(|day| self.name_file(day)).collect();
         if !new_files.is_empty() {
-            let mut note: Note = self.feed.note();
-            note.files
-                .retain(|noted| new_files.iter().all(|new| new.name != noted.name));
-            note.files.extend(new_files.iter().cloned());
-            self.feed.save_note(&note).await?;
+            let mut state: WriterState = self.feed.state();
+            state
+                .files
+                .retain(|planned| new_files.iter().all(|new| new.name != planned.name));
+            state.files.extend(new_files.iter().cloned());
+            self.feed.save_state(&state).await?;
         }
         for file in &new_files {
             let day = file.day;
@@ -164,11 +165,11 @@ impl<'a, R: Archived> Writer<'a, R> {
             self.write(&file_key::<R>(file), content, None).await?;
         }
         self.write_index().await?;
-        let note = Note {
+        let state = WriterState {
             files: self.files_still_needed()?,
             owes_withdrawals: self.owes_withdrawals,
         };
-        self.feed.set_note(&note);
+        self.feed.set_state(&state);
         self.feed.commit().await?;
         let next = Batch::new(self.feed.store().scratch_file());
         let written = std::mem::replace(&mut self.rows()?.batch, next);
@@ -178,38 +179,39 @@ impl<'a, R: Archived> Writer<'a, R> {
 
     /// A new store reads history in pieces, so the rows of a file that was found can come many
     /// deliveries later, for as long as Athena keeps them. State needs no file once the index has it.
-    fn files_still_needed(&mut self) -> Result<Vec<NotedFile>, Error> {
+    fn files_still_needed(&mut self) -> Result<Vec<PlannedFile>, Error> {
         let cutoff = self.feed.now() - HISTORY_KEPT;
-        let is_needed =
-            |file: &&FoundFile| file.noted.covered_rows < file.rows && file.noted.noted_at > cutoff;
+        let is_needed = |file: &&FoundFile| {
+            file.planned.covered_rows < file.rows && file.planned.planned_at > cutoff
+        };
         let found = self.rows()?.found.iter();
         Ok(found
             .filter(is_needed)
-            .map(|file| file.noted.clone())
+            .map(|file| file.planned.clone())
             .collect())
     }
 
-    fn name_file(&mut self, day: NaiveDate) -> NotedFile {
+    fn name_file(&mut self, day: NaiveDate) -> PlannedFile {
         if let Some(place) = self.missing.iter().position(|file| file.day == day) {
             return self.missing.swap_remove(place);
         }
         let now = self.feed.now();
-        NotedFile {
+        PlannedFile {
             day,
             name: format!(
                 "{}-{}",
                 now.format("%Y%m%dT%H%M%SZ"),
                 Uuid::new_v4().simple()
             ),
-            noted_at: now,
+            planned_at: now,
             covered_rows: 0,
         }
     }
 
-    async fn read_back(&mut self, noted: NotedFile) -> Result<(), Error> {
-        let key = file_key::<R>(&noted);
+    async fn read_back(&mut self, planned: PlannedFile) -> Result<(), Error> {
+        let key = file_key::<R>(&planned);
         let Some(object) = self.objects.read(&key).await? else {
-            self.missing.push(noted);
+            self.missing.push(planned);
             return Ok(());
         };
         let place = self.place(&key);
@@ -228,7 +230,7 @@ impl<'a, R: Archived> Writer<'a, R> {
                 }
             }
             rows.found.push(FoundFile {
-                noted,
+                planned,
                 rows: events,
             });
             Ok(())
@@ -326,6 +328,6 @@ impl<'a, R: Archived> Writer<'a, R> {
     }
 }
 
-fn file_key<R: Archived>(file: &NotedFile) -> String {
+fn file_key<R: Archived>(file: &PlannedFile) -> String {
     format!("{}/day={}/{}.jsonl.gz", R::KIND, file.day, file.name)
 }

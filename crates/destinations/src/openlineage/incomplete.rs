@@ -26,7 +26,7 @@ pub(super) struct IncompleteWrites {
 
 impl IncompleteWrites {
     /// What the checkpoint keeps: nothing, while there is no such write.
-    pub fn as_note(&self) -> Option<&Self> {
+    pub fn as_state(&self) -> Option<&Self> {
         (!self.incomplete_writes.is_empty()).then_some(self)
     }
 

@@ -134,14 +134,14 @@ impl OpenLineage {
             + Send
             + 'static,
     {
-        let mut incomplete: IncompleteWrites = feed.note();
+        let mut incomplete: IncompleteWrites = feed.state();
         let now = feed.now();
         let read = move |store: &Transaction<'_>| {
             let writes = choose(store, &mut incomplete, now)?;
             Ok((writes, incomplete))
         };
         let (writes, incomplete) = feed.store().read(read).await?;
-        feed.set_note(&incomplete.as_note());
+        feed.set_state(&incomplete.as_state());
         self.send_page(feed, writes, EventBuilder::of_query).await
     }
 

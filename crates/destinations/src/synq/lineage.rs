@@ -26,13 +26,13 @@ const MAX_REPLACED_DATABASES: usize = 20;
 /// What the checkpoint keeps for each source.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct LineageNote {
+struct LineageState {
     /// Set while the position does not tell what the backend holds: during a replacement, and during
     /// the very first request. A delivery that finds it set replaces the whole connection.
     is_unfinished: bool,
 }
 
-const UNFINISHED: LineageNote = LineageNote {
+const UNFINISHED: LineageState = LineageState {
     is_unfinished: true,
 };
 
@@ -88,7 +88,7 @@ impl LineageSender {
         let _permit = self.transport.reserve_memory().await;
 
         let mut stale = StaleScope::default();
-        if feed.note::<LineageNote>().is_unfinished
+        if feed.state::<LineageState>().is_unfinished
             || feed.has_missed_withdrawals() && !feed.is_first()
         {
             feed.rewind();
@@ -96,11 +96,11 @@ impl LineageSender {
         }
         self.merge_changes(feed, &mut stale).await?;
         if !stale.is_empty() {
-            feed.save_note(&UNFINISHED).await?;
+            feed.save_state(&UNFINISHED).await?;
             for scope in stale.into_replacements() {
                 self.replace(feed, &scope).await?;
             }
-            feed.set_note(&());
+            feed.set_state(&());
         }
         feed.commit().await
     }
@@ -131,12 +131,12 @@ impl LineageSender {
                 }
             };
             if feed.is_first() {
-                feed.save_note(&UNFINISHED).await?;
+                feed.save_state(&UNFINISHED).await?;
             }
             record_outcome(feed, sender.send(page).await?)?;
             // The position must not pass a withdrawal before its replacement is done.
             if stale.is_empty() {
-                feed.set_note(&());
+                feed.set_state(&());
                 feed.commit().await?;
             }
         }

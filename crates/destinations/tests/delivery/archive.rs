@@ -246,17 +246,21 @@ async fn edges_that_went_with_no_store_are_withdrawn_once_the_catalog_is_read_an
         .scope
         .exclude
         .push(serde_json::from_value(json!({"schema": "hr"})).unwrap());
-    rig.write(|store| store.update_note(|settings: &mut Settings| settings.policy = Some(policy)));
+    rig.write(|store| {
+        store.update_singleton(|settings: &mut Settings| settings.policy = Some(policy))
+    });
     let unread = UnknownPart {
         name: "database mart".to_owned(),
         is_transient: true,
         had_tables: true,
     };
-    rig.write(|store| store.update_note(|status: &mut CatalogStatus| status.unknown.push(unread)));
+    rig.write(|store| {
+        store.update_singleton(|status: &mut CatalogStatus| status.unknown.push(unread))
+    });
     rig.deliver(&archive).await.unwrap();
     assert_eq!(column(folder.path(), "lineage", "table"), ["top", "pay"]);
 
-    rig.write(|store| store.update_note(|status: &mut CatalogStatus| status.unknown.clear()));
+    rig.write(|store| store.update_singleton(|status: &mut CatalogStatus| status.unknown.clear()));
     rig.deliver(&archive).await.unwrap();
     assert_eq!(
         column(folder.path(), "lineage", "table"),

@@ -152,11 +152,11 @@ impl Rig {
         let now = self.now;
         self.write(|store| {
             let revision = store.revision()?;
-            store.update_note(|status: &mut CatalogStatus| {
+            store.update_singleton(|status: &mut CatalogStatus| {
                 status.listed_at = Some(now);
                 status.listed_through = revision;
             })?;
-            store.update_note(|status: &mut HistoryStatus| {
+            store.update_singleton(|status: &mut HistoryStatus| {
                 status.traced_through = revision;
                 status.has_been_complete = true;
             })

@@ -52,8 +52,8 @@ pub(super) async fn store(listing: &Arc<Listing>) -> Result<(), Error> {
         if view.is_some() && arrival.table.sql.is_none() {
             // They may hold what `SHOW CREATE VIEW` printed.
             arrival
-                .notes
-                .facts
+                .listing_state
+                .metadata
                 .take_if(|_| arrival.table.object.kind == athena_agent_model::ObjectKind::View);
         }
         let pending = PendingTable::new(arrival, view, store.listed_table(&name)?);

@@ -102,7 +102,7 @@ pub(super) async fn unknown_databases(
         let update =
             move |status: &mut CatalogStatus| status.was_last_drop_confirmed = is_explained;
         collection
-            .write(move |_, store| store.update_note(update))
+            .write(move |_, store| store.update_singleton(update))
             .await?;
     }
     remember(collection, outcomes.keys().cloned().collect(), out_of_sight).await?;

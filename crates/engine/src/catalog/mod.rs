@@ -155,7 +155,7 @@ async fn begin(collection: &Collection, within: Scope) -> Result<(Arc<Listing>, 
     let discovery = discover(collection, &within).await?;
     let (databases, status) = collection
         .store
-        .read(|store| Ok((store.databases()?, store.note::<CatalogStatus>()?)))
+        .read(|store| Ok((store.databases()?, store.singleton::<CatalogStatus>()?)))
         .await?;
     let out_of_sight = collection
         .connection
@@ -237,7 +237,7 @@ async fn finish(collection: &Collection, unknown: Vec<UnknownPart>) -> Result<()
     let is_unexplained = collection.write(move |collection, store| {
         let revision = store.revision()?;
         let is_empty = store.objects_by_name(None)?.is_empty();
-        store.update_note(|status: &mut CatalogStatus| {
+        store.update_singleton(|status: &mut CatalogStatus| {
             status.first_listed_at.get_or_insert(collection.began);
             status.listed_at = Some(collection.began);
             status.listed_through = revision;
@@ -258,7 +258,7 @@ pub(crate) async fn publish(collection: &Collection) -> Result<(), Error> {
     collection
         .write(|_, store| {
             let revision = store.next_revision()?;
-            store.update_note(|status: &mut CatalogStatus| status.snapshot = revision)
+            store.update_singleton(|status: &mut CatalogStatus| status.snapshot = revision)
         })
         .await
 }

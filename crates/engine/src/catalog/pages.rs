@@ -60,10 +60,10 @@ impl Listing {
             .read(move |store| names.iter().map(|name| store.listed_table(name)).collect())
             .await?;
         let describe = |(entry, stored): (Box<dyn crate::source::Entry>, Option<ListedTable>)| async move {
-            let facts = stored
+            let metadata = stored
                 .as_ref()
-                .and_then(|stored| stored.notes.facts.clone());
-            (entry.describe(facts).await, stored)
+                .and_then(|stored| stored.listing_state.metadata.clone());
+            (entry.describe(metadata).await, stored)
         };
         let describing: Vec<_> = entries.into_iter().zip(stored).map(describe).collect();
         let described: Vec<_> = stream::iter(describing)

@@ -2,7 +2,7 @@
 
 use athena_agent_model::{ChangeKind, Lineage, LineageSource, ObjectKind, Table, TableName, Time};
 use athena_agent_store::{
-    CatalogStatus, EncodedTable, Error, LineageRecord, ListedTable, ListingNotes, TableId,
+    CatalogStatus, EncodedTable, Error, LineageRecord, ListedTable, ListingState, TableId,
     TableShape, Transaction, ViewSource,
 };
 use chrono::TimeDelta;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{ChangeRecorder, Difference, differences};
 use super::pages::Listing;
 use crate::SourceError;
-use crate::schemas::note_new_shape;
+use crate::schemas::record_new_shape;
 use crate::source::{Described, ViewSql};
 
 /// Glue may list a new table a little late.
@@ -22,7 +22,7 @@ const LISTING_DELAY: TimeDelta = TimeDelta::minutes(5);
 pub(super) struct Arrival {
     pub table: Table,
     pub view: Option<ViewSql>,
-    pub notes: ListingNotes,
+    pub listing_state: ListingState,
     created_at: Option<Time>,
     is_in_lake_formation: bool,
     updated_at: Option<Time>,
@@ -37,7 +37,7 @@ impl From<Described> for Arrival {
             is_partial: described.problems.iter().any(SourceError::is_transient),
             table: described.table,
             view: described.view,
-            notes: described.notes,
+            listing_state: described.listing_state,
             created_at: described.created_at,
             is_in_lake_formation: described.is_in_lake_formation,
             updated_at: described.updated_at,
@@ -51,7 +51,7 @@ pub(super) struct PendingTable {
     arrival: Arrival,
     view: Option<ViewSource>,
     stored: Option<ListedTable>,
-    /// `None` where only its notes changed.
+    /// `None` where only its listing state changed.
     encoded: Option<EncodedTable>,
 }
 
@@ -65,7 +65,7 @@ impl PendingTable {
         let encoded = match &stored {
             // The last known definition is better than a part of the new one.
             Some(stored) if arrival.is_partial => {
-                arrival.notes.is_degraded = stored.notes.is_degraded;
+                arrival.listing_state.is_degraded = stored.listing_state.is_degraded;
                 None
             }
             _ => EncodedTable::new(
@@ -75,9 +75,9 @@ impl PendingTable {
             ),
         };
         let is_current = encoded.is_none()
-            && stored
-                .as_ref()
-                .is_some_and(|stored| stored.notes == arrival.notes && !stored.is_missing);
+            && stored.as_ref().is_some_and(|stored| {
+                stored.listing_state == arrival.listing_state && !stored.is_missing
+            });
         (!is_current).then_some(Self {
             arrival,
             view,
@@ -91,9 +91,9 @@ impl PendingTable {
             (Some(encoded), _) => self.store_definition(listing, store, encoded)?,
             (None, stored) => stored.as_ref().map_or(0, |stored| stored.id),
         };
-        store.set_listed(id, &self.arrival.notes)?;
+        store.set_listed(id, &self.arrival.listing_state)?;
         if self.stored.is_some()
-            && (self.arrival.notes.facts.is_none()
+            && (self.arrival.listing_state.metadata.is_none()
                 || self.arrival.table.object.kind == ObjectKind::View)
         {
             store.remove_measurement(id)?;
@@ -120,7 +120,7 @@ impl PendingTable {
         let recorder = ChangeRecorder::new(&table.name, changed_at);
         match self.stored.as_ref().zip(store.table(&table.name)?) {
             Some((stored, old)) => {
-                if !stored.notes.is_degraded && !self.arrival.notes.is_degraded {
+                if !stored.listing_state.is_degraded && !self.arrival.listing_state.is_degraded {
                     for difference in differences(&old, table, self.view.as_ref()) {
                         recorder.record(store, difference)?;
                     }
@@ -140,7 +140,7 @@ impl PendingTable {
                 let created_at = self.arrival.created_at.map_or(changed_at, |at| at.min(now));
                 let previous_listing = last_listed.or(listing.previous_listing);
                 let needs_grant =
-                    self.arrival.is_in_lake_formation || self.arrival.notes.is_foreign;
+                    self.arrival.is_in_lake_formation || self.arrival.listing_state.is_foreign;
                 let was_granted = needs_grant
                     && previous_listing.is_some_and(|at| created_at < at - LISTING_DELAY);
                 if !listing.is_first && !was_unreadable && !was_hidden && !was_granted {
@@ -161,7 +161,7 @@ impl PendingTable {
                 columns: table.columns.as_slice().into(),
                 columns_since,
             };
-            columns_since = note_new_shape(store, &table.name, Some(&shape))?
+            columns_since = record_new_shape(store, &table.name, Some(&shape))?
                 .unwrap_or(now)
                 .min(now);
             store.remove_lookup(&table.name)?;
@@ -198,12 +198,12 @@ pub(super) fn remove_table(
     } else {
         store.add_unconfirmed_drop(name, now)?;
     }
-    note_new_shape(store, name, None)?;
+    record_new_shape(store, name, None)?;
     store.remove_lookup(name)?;
     store.remove_table(name)?;
     store.mark_writes_stale(name)?;
     withdraw_view_edges(store, name, now)?;
-    store.update_note(|status: &mut CatalogStatus| {
+    store.update_singleton(|status: &mut CatalogStatus| {
         status.was_last_drop_confirmed = removal == Removal::Confirmed
     })
 }

@@ -70,7 +70,7 @@ impl<R: Record> Feed<R> {
             .read(move |store| {
                 Ok((
                     store.has_revision(&epoch, revision)?,
-                    store.note::<HistoryStatus>()?,
+                    store.singleton::<HistoryStatus>()?,
                 ))
             })
             .await?;
@@ -218,22 +218,22 @@ impl<R: Record> Feed<R> {
         Ok(())
     }
 
-    /// What the destination last noted for this topic, or the default.
-    pub fn note<N: DeserializeOwned + Default>(&self) -> N {
-        N::deserialize(&self.position.note).unwrap_or_default()
+    /// What the destination last saved for this topic, or the default.
+    pub fn state<S: DeserializeOwned + Default>(&self) -> S {
+        S::deserialize(&self.position.state).unwrap_or_default()
     }
 
-    /// Notes something in the checkpoint with the next commit. Keep it small.
-    pub fn set_note(&mut self, note: &impl Serialize) {
-        self.position.note = serde_json::to_value(note).unwrap_or_default();
+    /// Keeps something in the checkpoint with the next commit. Keep it small.
+    pub fn set_state(&mut self, state: &impl Serialize) {
+        self.position.state = serde_json::to_value(state).unwrap_or_default();
     }
 
-    /// Notes something in the checkpoint now, without moving the position.
-    pub async fn save_note(&mut self, note: &impl Serialize) -> Result<(), Error> {
-        self.set_note(note);
-        let note = self.position.note.clone();
+    /// Keeps something in the checkpoint now, without moving the position.
+    pub async fn save_state(&mut self, state: &impl Serialize) -> Result<(), Error> {
+        self.set_state(state);
+        let state = self.position.state.clone();
         self.save(Position {
-            note,
+            state,
             ..self.saved.clone()
         })
         .await
@@ -247,7 +247,7 @@ impl<R: Record> Feed<R> {
             || self.is_from_start
             || self.has_missed_withdrawals
                 && matches!(self.topic, Topic::ViewLineage | Topic::WriteLineage)
-            || self.position.note != self.saved.note;
+            || self.position.state != self.saved.state;
         if !has_news {
             return Ok(());
         }

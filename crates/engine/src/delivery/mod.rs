@@ -185,14 +185,17 @@ fn last_ready(
 ) -> Result<Option<Revision>, athena_agent_store::Error> {
     let latest = store.revision()?;
     Ok(match topic {
-        Topic::Tables => Some(store.note::<CatalogStatus>()?.listed_through),
-        Topic::ViewLineage => store.note::<CatalogStatus>()?.listed_at.map(|_| latest),
+        Topic::Tables => Some(store.singleton::<CatalogStatus>()?.listed_through),
+        Topic::ViewLineage => store
+            .singleton::<CatalogStatus>()?
+            .listed_at
+            .map(|_| latest),
         Topic::WriteLineage => store
-            .note::<HistoryStatus>()?
+            .singleton::<HistoryStatus>()?
             .has_been_complete
             .then_some(latest),
         Topic::Queries if needs_resolved_writes => {
-            Some(store.note::<HistoryStatus>()?.traced_through)
+            Some(store.singleton::<HistoryStatus>()?.traced_through)
         }
         Topic::Catalog | Topic::Changes | Topic::Metrics | Topic::Queries => Some(latest),
     })

@@ -92,7 +92,7 @@ impl Record for CatalogSnapshot {
         after: Revision,
         through: Revision,
     ) -> Result<Page<Self>, Error> {
-        let status: CatalogStatus = store.note()?;
+        let status: CatalogStatus = store.singleton()?;
         if status.snapshot <= after || status.snapshot > through {
             return Ok(Page::new());
         }

@@ -66,7 +66,7 @@ pub(super) fn read_span<R: Record>(
 /// Tells `position` which scopes filtered the queries that follow it. Gives the last revision for
 /// which that holds.
 fn switch_scopes(store: &Transaction<'_>, position: &mut Position) -> Result<Revision, Error> {
-    let settings = store.note::<Settings>()?;
+    let settings = store.singleton::<Settings>()?;
     let Some(policy) = settings.policy else {
         return Ok(Revision::MAX);
     };

@@ -99,7 +99,7 @@ pub(crate) async fn collect(
     lineage::refresh(collection).await?;
     collection
         .write(move |_, store| {
-            store.update_note(|status: &mut HistoryStatus| {
+            store.update_singleton(|status: &mut HistoryStatus| {
                 status.has_been_complete |= is_complete;
                 status.unreadable = unreadable;
             })

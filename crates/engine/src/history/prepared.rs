@@ -40,7 +40,7 @@ struct SeenPrepare {
 
 impl SeenPrepares {
     /// Pairs each `EXECUTE` with its `PREPARE`. `page` must be queries of one workgroup with no gap.
-    pub(super) fn note(&self, page: &[Execution]) {
+    pub(super) fn record(&self, page: &[Execution]) {
         let mut prepares: HashMap<String, Vec<(&Execution, Arc<str>)>> = HashMap::new();
         let mut executes = Vec::new();
         for query in page {

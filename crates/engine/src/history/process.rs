@@ -118,7 +118,7 @@ fn process(
     queries: &[FinishedQuery],
 ) -> StoreResult<(Vec<Processed>, BTreeSet<TableName>)> {
     let scope = ResolvedScope::load(store, collection.policy())?;
-    let secret = store.note::<Settings>()?.secret;
+    let secret = store.singleton::<Settings>()?.secret;
     let schemas = SchemaResolver::new(store, &scope);
     let process_one = |query: &FinishedQuery| {
         let execution = &query.execution;

@@ -140,7 +140,7 @@ impl<'a> Scan<'a> {
             self.window.first_page = needed_one_page.then_some(page_digest);
         }
         if answer.unanswered.is_empty() {
-            collection.connection.seen_prepares.note(&answer.found);
+            collection.connection.seen_prepares.record(&answer.found);
         }
         self.store(answer, complete).await
     }

@@ -63,7 +63,12 @@ pub(super) async fn windows(
     let has_all_names = collection.counters.counts().unreadable == problems_before;
     let (mut stored, collected) = collection
         .store
-        .read(|store| Ok((store.history_windows()?, store.note::<CollectionTimes>()?)))
+        .read(|store| {
+            Ok((
+                store.history_windows()?,
+                store.singleton::<CollectionTimes>()?,
+            ))
+        })
         .await?;
     let checkpoints = &collection.connection.checkpoints;
     let last_run = checkpoints
@@ -102,7 +107,7 @@ pub(super) async fn windows(
     finish_migration(collection).await?;
     let unseen = names.iter().filter(|name| !stored.contains_key(*name));
     let lost_before = last_pass.filter(|at| *at < oldest).map(|_| oldest);
-    note_coverage(
+    record_coverage(
         collection,
         unseen.cloned().collect(),
         has_all_names,
@@ -128,8 +133,8 @@ pub(super) async fn windows(
     Ok(windows)
 }
 
-/// Notes what it takes to tell of which period the store holds every query.
-async fn note_coverage(
+/// Records what it takes to tell of which period the store holds every query.
+async fn record_coverage(
     collection: &Collection,
     unseen_workgroups: Vec<String>,
     has_all_names: bool,
@@ -151,7 +156,7 @@ async fn note_coverage(
         status.queries_lost_before = status.queries_lost_before.max(lost_before);
     };
     collection
-        .write(move |_, store| store.update_note(update))
+        .write(move |_, store| store.update_singleton(update))
         .await
 }
 

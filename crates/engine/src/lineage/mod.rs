@@ -30,14 +30,14 @@ pub(crate) async fn refresh(collection: &Collection) -> Result<(), Error> {
     {}
     collection
         .write(move |_, store| {
-            let last_expiry = store.update_note(|settings: &mut Settings| {
+            let last_expiry = store.update_singleton(|settings: &mut Settings| {
                 std::mem::replace(&mut settings.lineage_expiry, expiry.num_seconds())
             })?;
             if last_expiry < expiry.num_seconds() {
                 store.mark_all_lineage_stale()?;
             }
             store.mark_old_lineage_stale(cutoff)?;
-            store.update_note(|status: &mut HistoryStatus| status.traced_through = through)
+            store.update_singleton(|status: &mut HistoryStatus| status.traced_through = through)
         })
         .await?;
     while collection

@@ -118,7 +118,7 @@ pub(crate) fn passes_all(
     for scope in scopes {
         let policy = Policy {
             scope: scope.clone(),
-            ..store.note::<Settings>()?.policy.unwrap_or_default()
+            ..store.singleton::<Settings>()?.policy.unwrap_or_default()
         };
         let scope = ResolvedScope::load(store, &policy)?;
         if is_without_text(query)

@@ -52,7 +52,7 @@ pub(crate) fn filter_view(
         is_redacted,
         inputs: scope.visible_among(store, &analysis.inputs)?,
         sql_digest: digest(&(
-            store.note::<athena_agent_store::Settings>()?.secret,
+            store.singleton::<athena_agent_store::Settings>()?.secret,
             &view.sql,
         )),
     })

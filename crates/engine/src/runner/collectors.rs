@@ -112,7 +112,7 @@ async fn list(pipeline: &Arc<Pipeline>, attempt: &Attempt, is_for_catalog: bool)
         catalog::list_all(&collection).await?;
         if is_for_catalog {
             catalog::publish(&collection).await?;
-            note_collected(&collection, Cycle::Catalog).await?;
+            record_collected(&collection, Cycle::Catalog).await?;
         }
         Ok(())
     };
@@ -143,7 +143,7 @@ async fn measure(
             })
             .await?;
             versions::count(&collection).await?;
-            note_collected(&collection, Cycle::Metrics).await
+            record_collected(&collection, Cycle::Metrics).await
         };
         if let Err(error) = pipeline.guard(attempt.started, work).await {
             report.error = Some(error_chain(&error));
@@ -176,7 +176,7 @@ pub(super) async fn collect_history(pipeline: Arc<Pipeline>, is_listing_idle: wa
                     pipeline.trigger.is_requested()
                 })
                 .await?;
-                note_collected(&collection, Cycle::QueryLogs).await
+                record_collected(&collection, Cycle::QueryLogs).await
             }
         };
         let outcome = collect(&pipeline, &attempt, work).await;
@@ -215,18 +215,18 @@ where
     gate.run(pipeline.guard(attempt.started, run)).await
 }
 
-async fn note_collected(collection: &Collection, cycle: Cycle) -> Result<(), Error> {
+async fn record_collected(collection: &Collection, cycle: Cycle) -> Result<(), Error> {
     retention::prune_if_due(collection).await?;
     collection
         .write(move |collection, store| {
             let is_complete = collection.counters.counts().unreadable == 0;
-            store.update_note(|times: &mut CompleteCollections| {
+            store.update_singleton(|times: &mut CompleteCollections| {
                 times.0.remove(&cycle);
                 times
                     .0
                     .extend(is_complete.then_some((cycle, collection.began)));
             })?;
-            store.update_note(|times: &mut CollectionTimes| {
+            store.update_singleton(|times: &mut CollectionTimes| {
                 times.0.extend([(cycle, collection.began)])
             })
         })

@@ -190,7 +190,10 @@ impl Runner {
     /// When each cycle last began a run that ended well, and whose results the store still has.
     pub async fn last_runs(&self) -> Result<BTreeMap<Cycle, Time>, Error> {
         let store = self.connection.store().await?;
-        let collected = store.read(|store| store.note::<CollectionTimes>()).await?.0;
+        let collected = store
+            .read(|store| store.singleton::<CollectionTimes>())
+            .await?
+            .0;
         let checkpoints = &self.connection.checkpoints;
         let delivered = checkpoints
             .read(|checkpoint| checkpoint.last_runs.clone())

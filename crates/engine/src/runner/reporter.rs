@@ -56,7 +56,7 @@ impl Reporter {
             .connection
             .opened_store()
             .await?
-            .read(|store| store.note::<CollectionTimes>())
+            .read(|store| store.singleton::<CollectionTimes>())
             .await
             .ok()?;
         let began = *times.0.get(&self.pipeline.cycle)?;

@@ -13,7 +13,7 @@ fn keep_versions(world: &World, name: &str, ids: Range<u32>) {
 }
 
 async fn counts(agent: &Agent) -> VersionCounts {
-    agent.read(|store| store.note()).await
+    agent.read(|store| store.singleton()).await
 }
 
 async fn count_of(agent: &Agent, name: &str) -> Option<u64> {

@@ -127,7 +127,7 @@ impl InputSchemas {
         for input in inputs {
             let is_sure = store
                 .listed_table(input)?
-                .is_some_and(|listed| !listed.notes.is_degraded);
+                .is_some_and(|listed| !listed.listing_state.is_degraded);
             match store.known_table(input)?.map(|known| known.answer) {
                 Some(Lookup::Found(shape)) if is_sure && !shape.columns.is_empty() => {
                     schemas.0.insert(input.clone(), shape.columns)

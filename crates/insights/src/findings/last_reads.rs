@@ -55,7 +55,7 @@ impl LastReads {
         reads.add_statements(store, history)?;
         reads.add_views_and_links(store, catalog)?;
         reads.follow_views(store, catalog)?;
-        let policy = store.note::<Settings>()?.policy.unwrap_or_default();
+        let policy = store.singleton::<Settings>()?.policy.unwrap_or_default();
         let through_unknown = reads.last_read_through_unknown(catalog, &policy);
         reads.untraced = reads.untraced.max(through_unknown);
         Ok(reads)
@@ -154,7 +154,7 @@ impl LastReads {
         catalog: &Catalog,
     ) -> Result<(), Error> {
         // The agent has seen each definition that a view has had since the first listing.
-        let watched_from = store.note::<CatalogStatus>()?.first_listed_at;
+        let watched_from = store.singleton::<CatalogStatus>()?.first_listed_at;
         for (view, input) in store.past_view_inputs()? {
             self.add_known_view(view, watched_from.unwrap_or(Time::MIN_UTC));
             self.add_edge(view, input, Time::MIN_UTC);
@@ -250,7 +250,7 @@ impl LastReads {
         self.names.iter().filter_map(unknown).max()
     }
 
-    /// Notes a name, and where it leads if its database is a link.
+    /// Records a name, and where it leads if its database is a link.
     fn add_name(&mut self, name: &TableName) -> NameDigest {
         let key = digest(name);
         self.names.entry(key).or_insert_with(|| name.clone());

@@ -92,12 +92,15 @@ fn why_history_is_partial(
     store: &Transaction<'_>,
     coverage: &Coverage,
 ) -> Result<Option<String>, Error> {
-    let policy = store.note::<Settings>()?.policy.unwrap_or_default();
+    let policy = store.singleton::<Settings>()?.policy.unwrap_or_default();
     Ok(if !policy.scope.is_everything() {
         Some("`athena.scope` hides some queries, and they may read any table".to_owned())
     } else if !policy.workgroups.iter().any(Pattern::matches_all) {
         Some("`query_logs.workgroups` may leave out some workgroups, whose queries may read any table".to_owned())
-    } else if store.note::<HistoryStatus>()?.is_workgroup_list_partial {
+    } else if store
+        .singleton::<HistoryStatus>()?
+        .is_workgroup_list_partial
+    {
         Some("the workgroups cannot be listed: grant `athena:ListWorkGroups`".to_owned())
     } else {
         let unreadable = coverage.unreadable.first();

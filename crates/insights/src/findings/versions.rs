@@ -20,7 +20,7 @@ pub(super) fn check(
     catalog: &Catalog,
     measured_at: Option<Time>,
 ) -> Result<Findings, Error> {
-    let counts = store.note::<VersionCounts>()?;
+    let counts = store.singleton::<VersionCounts>()?;
     let mut tables: Vec<_> = catalog
         .current_tables()
         .filter_map(|table| {

@@ -2,30 +2,35 @@
 
 use athena_agent_insights::FindingKind::{BrokenView, TableVersions};
 use athena_agent_model::{ChangeKind, Time};
-use athena_agent_store::{KnownTable, ListingNotes, Lookup, VersionCount, VersionCounts, digest};
+use athena_agent_store::{KnownTable, ListingState, Lookup, VersionCount, VersionCounts, digest};
 
 use crate::account::{Account, days_ago, name, now, table};
 
-fn set_notes(account: &Account, called: &str, notes: ListingNotes) {
+fn set_listing_state(account: &Account, called: &str, listing_state: ListingState) {
     account.add(&table(called));
-    account.write(|store| store.set_listed(store.listed_table(&name(called))?.unwrap().id, &notes));
+    account.write(|store| {
+        store.set_listed(
+            store.listed_table(&name(called))?.unwrap().id,
+            &listing_state,
+        )
+    });
 }
 
 /// The id of its latest version is 90,000, whatever the count.
 fn add_counted_at(account: &Account, called: &str, versions: u64, at: Time) {
     let latest_id = 90_000;
-    let notes = ListingNotes {
+    let listing_state = ListingState {
         version: Some(latest_id),
-        ..ListingNotes::default()
+        ..ListingState::default()
     };
-    set_notes(account, called, notes);
+    set_listing_state(account, called, listing_state);
     let count = VersionCount {
         versions,
         latest_id,
         at,
     };
     account.write(|store| {
-        store.update_note(|counts: &mut VersionCounts| {
+        store.update_singleton(|counts: &mut VersionCounts| {
             counts.counted.insert(digest(&name(called)), count)
         })
     });
@@ -100,11 +105,11 @@ fn a_view_that_selects_an_absent_column_is_broken() {
     let account = Account::with_history_of(1);
     account.add(&table("t"));
     account.add(&table("u"));
-    let degraded = ListingNotes {
+    let degraded = ListingState {
         is_degraded: true,
-        ..ListingNotes::default()
+        ..ListingState::default()
     };
-    set_notes(&account, "degraded", degraded);
+    set_listing_state(&account, "degraded", degraded);
     for (called, sql) in [
         ("broken", "SELECT a, discount + 1 AS d FROM t"),
         ("broken_join", "SELECT t.discount FROM t JOIN u USING (a)"),

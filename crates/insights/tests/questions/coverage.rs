@@ -44,7 +44,7 @@ fn a_workgroup_that_was_just_made_has_no_past_to_miss() {
     let account = Account::with_history_of(40);
     account.set_window("new", 1, |_| {});
     account.write(|store| {
-        store.update_note(|status: &mut HistoryStatus| {
+        store.update_singleton(|status: &mut HistoryStatus| {
             status.new_workgroups.insert("new".to_owned())
         })
     });

@@ -210,7 +210,9 @@ fn a_name_that_is_known_not_to_have_been_a_view_hides_no_read() {
 fn a_view_that_was_replaced_before_the_first_listing_may_have_read_any_table() {
     let account = with_tables(60, &["old", "new", "unread"]);
     account.write(|store| {
-        store.update_note(|status: &mut CatalogStatus| status.first_listed_at = Some(days_ago(0)))
+        store.update_singleton(|status: &mut CatalogStatus| {
+            status.first_listed_at = Some(days_ago(0))
+        })
     });
     account.add_view_at("inner_view", "SELECT * FROM new", days_ago(2));
     account.add_view_at("report", "SELECT * FROM inner_view", days_ago(2));
@@ -227,7 +229,7 @@ fn it_is_not_applied_where_some_queries_are_out_of_sight() {
     let with_policy = |change: fn(&mut Policy)| {
         let account = with_tables(40, &["t"]);
         account.write(|store| {
-            store.update_note(|settings: &mut Settings| {
+            store.update_singleton(|settings: &mut Settings| {
                 change(settings.policy.get_or_insert_default())
             })
         });
@@ -235,7 +237,7 @@ fn it_is_not_applied_where_some_queries_are_out_of_sight() {
     };
     let with_status = |change: fn(&mut HistoryStatus)| {
         let account = with_tables(40, &["t"]);
-        account.write(|store| store.update_note(change));
+        account.write(|store| store.update_singleton(change));
         account
     };
     let exclude = |policy: &mut Policy| {

@@ -5,7 +5,7 @@ use athena_agent_sql::{ViewEngine, quote_hive_identifier, quote_identifier, reda
 use itertools::Itertools;
 
 use super::Description;
-use super::facts::AthenaDdl;
+use super::metadata::AthenaDdl;
 use super::secrets::masked_ddl;
 use crate::metrics::digest;
 use crate::{Error, ErrorKind, Scraper};

@@ -39,7 +39,7 @@ pub struct Description {
 }
 
 impl Scraper {
-    /// Reads one listed table. With its `previous` facts, only what changed is fetched.
+    /// Reads one listed table. With its `previous` metadata, only what changed is fetched.
     pub async fn describe(&self, entry: Entry, previous: Option<TableMetadata>) -> Description {
         let mut previous = previous.unwrap_or_default();
         let athena_ddl = previous.athena_ddl.take();
@@ -73,7 +73,7 @@ impl Scraper {
         mut entry: Entry,
         mut previous: TableMetadata,
     ) -> (Description, Entry) {
-        let mut facts = TableMetadata {
+        let mut metadata = TableMetadata {
             registered_schema: previous.registered_schema.take(),
             ..TableMetadata::default()
         };
@@ -83,38 +83,38 @@ impl Scraper {
         }
         let kind = entry.kind();
         if kind != ObjectKind::View {
-            facts.storage = entry.storage();
+            metadata.storage = entry.storage();
         }
         let has_own_metadata = matches!(
-            facts.storage,
+            metadata.storage,
             Storage::Iceberg { .. } | Storage::Delta { .. }
         );
         if has_own_metadata && self.settings().read_s3 {
             problems.extend(
-                Box::pin(self.read_format(&entry.name, &mut facts.storage, previous))
+                Box::pin(self.read_format(&entry.name, &mut metadata.storage, previous))
                     .await
                     .err(),
             );
         }
-        facts.unread = problems.first().map(Error::kind);
-        let mut layout = facts
+        metadata.unread = problems.first().map(Error::kind);
+        let mut layout = metadata
             .storage
             .layout()
             .cloned()
             .unwrap_or_else(|| entry.layout());
-        if facts.storage.layout().is_none() {
-            let read = self.read_registered_schema(&entry, &mut facts.registered_schema);
+        if metadata.storage.layout().is_none() {
+            let read = self.read_registered_schema(&entry, &mut metadata.registered_schema);
             problems.extend(read.await.err());
         } else {
-            facts.registered_schema = None;
+            metadata.registered_schema = None;
         }
-        if let Some(schema) = &facts.registered_schema {
+        if let Some(schema) = &metadata.registered_schema {
             schema.add_to(&mut layout.columns);
         }
         layout.comment = layout.comment.or_else(|| entry.comment());
         let mut body = None;
         let sql = if kind == ObjectKind::Table {
-            ddl::create_table(&entry, &layout, facts.storage.layout().is_some())
+            ddl::create_table(&entry, &layout, metadata.storage.layout().is_some())
         } else {
             let view = entry
                 .view()
@@ -148,13 +148,13 @@ impl Scraper {
             created_at,
             is_in_lake_formation: entry.glue.is_registered_with_lake_formation,
             updated_at,
-            columns_since: columns_since(&entry, &facts, updated_at)
-                .filter(|_| problems.is_empty() || facts.registered_schema.is_none()),
+            columns_since: columns_since(&entry, &metadata, updated_at)
+                .filter(|_| problems.is_empty() || metadata.registered_schema.is_none()),
             version: entry.glue.version_id().and_then(|id| id.parse().ok()),
             is_foreign: self.is_foreign(&entry).await,
             is_degraded: !problems.is_empty()
-                || has_own_metadata && facts.storage.layout().is_none(),
-            facts,
+                || has_own_metadata && metadata.storage.layout().is_none(),
+            facts: metadata,
             problems,
         };
         (description, entry)
@@ -201,21 +201,25 @@ impl Scraper {
 
 /// Glue's `updated_at` moves with each commit to an Iceberg table, and need not move when a Delta table
 /// or the latest version of a registered schema changes.
-fn columns_since(entry: &Entry, facts: &TableMetadata, updated_at: Option<Time>) -> Option<Time> {
+fn columns_since(
+    entry: &Entry,
+    metadata: &TableMetadata,
+    updated_at: Option<Time>,
+) -> Option<Time> {
     // Its files may be older than its name.
     let created_at = entry.glue.create_time.and_then(aws::time);
     let once_created = |since: Option<Time>| since.and(since.max(created_at));
-    match (&facts.storage, &facts.registered_schema) {
+    match (&metadata.storage, &metadata.registered_schema) {
         (_, Some(schema)) if schema.follows_latest() => None,
         (Storage::Iceberg { table, .. }, _) if let Ok(table) = table.current() => {
             let since = once_created(table.columns_since());
             since.into_iter().chain(updated_at).min()
         }
-        (Storage::Delta { table, .. }, _) if facts.storage.layout().is_some() => {
+        (Storage::Delta { table, .. }, _) if metadata.storage.layout().is_some() => {
             once_created(table.current().ok()?.columns_since())
         }
         // These columns are from an earlier read.
-        _ if facts.storage.layout().is_some() => None,
+        _ if metadata.storage.layout().is_some() => None,
         _ => updated_at,
     }
 }

@@ -116,7 +116,7 @@ impl Scraper {
                     glue: Box::new(table),
                 });
             } else {
-                self.0.excluded_locations.note(&table);
+                self.0.excluded_locations.record(&table);
             }
         }
         Ok(page)

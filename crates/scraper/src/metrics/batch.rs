@@ -18,8 +18,8 @@ type Results<'a> = BoxStream<'a, (TableName, Result<Measurement, Error>)>;
 /// One table to measure.
 pub(super) struct Job {
     pub name: TableName,
-    pub facts: TableMetadata,
-    pub memo: Option<MeasurementCache>,
+    pub metadata: TableMetadata,
+    pub cache: Option<MeasurementCache>,
     /// The start of its listing, if that was shared with its neighbours.
     pub first_page: Option<Page>,
 }
@@ -37,10 +37,10 @@ impl Scraper {
         let mut small_by_bucket = BTreeMap::<String, Vec<Job>>::new();
         let mut large = Vec::new();
         let mut other_formats = Vec::new();
-        for (name, facts, memo) in tables {
-            let is_large = (memo.as_ref().and_then(MeasurementCache::hive))
-                .is_some_and(|memo| memo.is_large());
-            let queue = match &facts.storage {
+        for (name, metadata, cache) in tables {
+            let is_large = (cache.as_ref().and_then(MeasurementCache::hive))
+                .is_some_and(|cache| cache.is_large());
+            let queue = match &metadata.storage {
                 Storage::Hive(_) if is_large => &mut large,
                 Storage::Hive(table) => {
                     let bucket = table.location.as_ref().map(|url| url.bucket.clone());
@@ -50,8 +50,8 @@ impl Scraper {
             };
             queue.push(Job {
                 name,
-                facts,
-                memo,
+                metadata,
+                cache,
                 first_page: None,
             });
         }
@@ -72,7 +72,7 @@ impl Scraper {
 
     fn measure_jobs<'a>(&'a self, jobs: BoxStream<'a, Job>, at_once: usize) -> Results<'a> {
         let measure = move |job: Job| async move {
-            let measuring = self.measure_from(&job.name, &job.facts, job.memo, job.first_page);
+            let measuring = self.measure_from(&job.name, &job.metadata, job.cache, job.first_page);
             let measured = Box::pin(measuring).await;
             (job.name, measured)
         };

@@ -41,7 +41,7 @@ impl Scraper {
         &self,
         name: &TableName,
         table: &LastRead<Table>,
-        note: Option<FormatCache>,
+        cached: Option<FormatCache>,
     ) -> Result<Measurement, Error> {
         let table = match table.current() {
             Ok(table) => table,
@@ -50,7 +50,7 @@ impl Scraper {
         if !table.needs_footers() || !self.settings().reads_footers_of(name) {
             return Ok(table.numbers().into());
         }
-        if let Some(FormatCache::Delta(known)) = note
+        if let Some(FormatCache::Delta(known)) = cached
             && known.table_identity == table.identity()
         {
             return Ok(with_count(table, known.rows));
@@ -163,7 +163,7 @@ fn with_count(table: &Table, rows: u64) -> Measurement {
     let mut measurement = Measurement::from(table.numbers());
     measurement.metrics.row_count = Some(rows);
     measurement.absences.row_count = None;
-    measurement.memo = Some(MeasurementCache(FormatCache::Delta(FooterCount {
+    measurement.cache = Some(MeasurementCache(FormatCache::Delta(FooterCount {
         table_identity: table.identity(),
         rows,
     })));

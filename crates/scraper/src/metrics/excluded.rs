@@ -29,8 +29,8 @@ impl Digests {
 }
 
 impl ExcludedLocations {
-    /// Notes each place that the table's entry names for its files.
-    pub fn note(&self, table: &Table) {
+    /// Records each place that the table's entry names for its files.
+    pub fn record(&self, table: &Table) {
         let descriptor = table.storage_descriptor();
         let spark_path = descriptor.and_then(|found| found.serde_info()?.parameters()?.get("path"));
         let parameter = |key: &str| table.parameters()?.get(key);

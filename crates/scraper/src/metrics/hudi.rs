@@ -12,15 +12,15 @@ impl Scraper {
         &self,
         name: &TableName,
         folder: &S3Url,
-        note: Option<FormatCache>,
+        cached: Option<FormatCache>,
     ) -> Result<Measurement, Error> {
-        let previous = match note {
+        let previous = match cached {
             Some(FormatCache::Hudi(previous)) => Some(previous),
             _ => None,
         };
         let mut measurement = Measurement::from(Numbers::absent(Reason::UnsupportedFormat));
         // It is kept through a failure, since a later read may still continue from it.
-        measurement.memo = previous
+        measurement.cache = previous
             .clone()
             .map(|previous| MeasurementCache(FormatCache::Hudi(previous)));
         if !self.settings().read_s3 {
@@ -35,7 +35,7 @@ impl Scraper {
             Ok(Ok(write)) => {
                 measurement.metrics.updated_at = Some(write.at);
                 measurement.absences.updated_at = None;
-                measurement.memo = Some(MeasurementCache(FormatCache::Hudi(write)));
+                measurement.cache = Some(MeasurementCache(FormatCache::Hudi(write)));
             }
             Ok(Err(reason)) => measurement.absences.updated_at = Some(reason),
             Err(error) => {

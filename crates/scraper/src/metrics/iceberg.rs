@@ -21,7 +21,7 @@ pub(super) struct LastCount {
 impl From<LastCount> for Measurement {
     fn from(count: LastCount) -> Self {
         Self {
-            memo: Some(MeasurementCache(FormatCache::Iceberg(Box::new(
+            cache: Some(MeasurementCache(FormatCache::Iceberg(Box::new(
                 count.clone(),
             )))),
             ..count.numbers.into()
@@ -46,11 +46,11 @@ impl Scraper {
         name: &TableName,
         location: Option<&str>,
         table: &LastRead<Table>,
-        note: Option<FormatCache>,
+        cached: Option<FormatCache>,
     ) -> Result<Measurement, Error> {
         let may_scan = self.settings().iceberg_metrics_scan;
         let is_enough = |numbers: &Numbers| numbers.metrics.row_count.is_some() || !may_scan;
-        let last = match note {
+        let last = match cached {
             Some(FormatCache::Iceberg(last)) => Some(*last),
             _ => None,
         };

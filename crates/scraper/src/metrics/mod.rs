@@ -34,12 +34,12 @@ pub struct Measurement {
     /// The state of its files.
     pub health: StorageHealth,
     /// What to hand to the next [`Scraper::measure`] of this table.
-    pub memo: Option<MeasurementCache>,
+    pub cache: Option<MeasurementCache>,
     /// Why some of the numbers are missing or second best.
     pub problem: Option<Error>,
 }
 
-/// Opaque notes that the next measurement goes on from. Keep it in any serde format.
+/// Opaque state that the next measurement goes on from. Keep it in any serde format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MeasurementCache(FormatCache);
 
@@ -54,14 +54,14 @@ enum FormatCache {
 impl MeasurementCache {
     fn hive(&self) -> Option<&HiveCache> {
         match &self.0 {
-            FormatCache::Hive(memo) => Some(memo),
+            FormatCache::Hive(cache) => Some(cache),
             _ => None,
         }
     }
 
     fn into_hive(self) -> Option<Box<HiveCache>> {
         match self.0 {
-            FormatCache::Hive(memo) => Some(memo),
+            FormatCache::Hive(cache) => Some(cache),
             _ => None,
         }
     }
@@ -73,32 +73,32 @@ impl Scraper {
     pub async fn measure(
         &self,
         name: &TableName,
-        facts: &TableMetadata,
-        memo: Option<MeasurementCache>,
+        metadata: &TableMetadata,
+        cache: Option<MeasurementCache>,
     ) -> Result<Measurement, Error> {
-        self.measure_from(name, facts, memo, None).await
+        self.measure_from(name, metadata, cache, None).await
     }
 
     /// `first_page` is the start of a Hive table's listing, if that has been fetched already.
     async fn measure_from(
         &self,
         name: &TableName,
-        facts: &TableMetadata,
-        memo: Option<MeasurementCache>,
+        metadata: &TableMetadata,
+        cache: Option<MeasurementCache>,
         first_page: Option<Page>,
     ) -> Result<Measurement, Error> {
-        if let Some(kind) = facts.unread.filter(|kind| kind.is_transient()) {
+        if let Some(kind) = metadata.unread.filter(|kind| kind.is_transient()) {
             let cause = "its metadata could not be read this time";
             return Err(Error::new(kind, name, cause));
         }
-        let measuring = Box::pin(self.measure_storage(name, facts, memo, first_page));
+        let measuring = Box::pin(self.measure_storage(name, metadata, cache, first_page));
         let measured = tokio::time::timeout(self.settings().table_timeout, measuring).await;
         let measured = measured.map_err(|_| out_of_time(name))?;
         let mut measured = measured.or_else(|error| Measurement::default().despite(error))?;
-        let reason = match (&measured.problem, facts.unread) {
+        let reason = match (&measured.problem, metadata.unread) {
             (Some(problem), _) => reason_for(problem),
             (None, Some(ErrorKind::Denied)) => Reason::Denied,
-            _ if facts.has_storage() && !self.settings().read_s3 => Reason::S3Off,
+            _ if metadata.has_storage() && !self.settings().read_s3 => Reason::S3Off,
             _ => Reason::UnsupportedFormat,
         };
         measured.absences = measured.absences.or(&measured.metrics, reason);
@@ -108,25 +108,25 @@ impl Scraper {
     async fn measure_storage(
         &self,
         name: &TableName,
-        facts: &TableMetadata,
-        memo: Option<MeasurementCache>,
+        metadata: &TableMetadata,
+        cache: Option<MeasurementCache>,
         first_page: Option<Page>,
     ) -> Result<Measurement, Error> {
-        let note = memo.map(|memo| memo.0);
-        match &facts.storage {
+        let cached = cache.map(|cache| cache.0);
+        match &metadata.storage {
             Storage::Hive(table) => {
-                let memo = note
+                let cache = cached
                     .map(MeasurementCache)
                     .and_then(MeasurementCache::into_hive)
                     .unwrap_or_default();
-                self.measure_hive(name, table, memo, first_page).await
+                self.measure_hive(name, table, cache, first_page).await
             }
             Storage::Iceberg { location, table } => {
-                self.measure_iceberg(name, location.as_deref(), table, note)
+                self.measure_iceberg(name, location.as_deref(), table, cached)
                     .await
             }
-            Storage::Delta { table, .. } => self.measure_delta(name, table, note).await,
-            Storage::Hudi(folder) => self.measure_hudi(name, folder, note).await,
+            Storage::Delta { table, .. } => self.measure_delta(name, table, cached).await,
+            Storage::Hudi(folder) => self.measure_hudi(name, folder, cached).await,
             Storage::None => Ok(Measurement::default()),
         }
     }

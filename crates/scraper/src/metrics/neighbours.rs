@@ -73,11 +73,11 @@ impl Scraper {
 
     /// `None` for a table that has to list its own prefix.
     fn parent_and_prefix(&self, job: &Job) -> Option<(S3Url, String)> {
-        let Storage::Hive(table) = &job.facts.storage else {
+        let Storage::Hive(table) = &job.metadata.storage else {
             return None;
         };
-        let memo = job.memo.as_ref().and_then(MeasurementCache::hive);
-        let gains_nothing = memo.is_some_and(|memo| memo.needs_own_listing);
+        let cache = job.cache.as_ref().and_then(MeasurementCache::hive);
+        let gains_nothing = cache.is_some_and(|cache| cache.needs_own_listing);
         if !self.settings().read_s3 || table.reads_restored_files || gains_nothing {
             return None;
         }
@@ -91,20 +91,20 @@ impl Scraper {
     }
 
     fn has_closed_parent(&self, job: &Job) -> bool {
-        let memo = job.memo.as_ref().and_then(MeasurementCache::hive);
-        (memo.and_then(|memo| memo.parent_closed_at))
+        let cache = job.cache.as_ref().and_then(MeasurementCache::hive);
+        (cache.and_then(|cache| cache.parent_unlistable_at))
             .is_some_and(|at| (self.now() - at).abs() < CLOSED_PARENT_RETRY)
     }
 
-    /// Notes in the memo, which outlives the process, that the table's parent may not be listed.
+    /// Records in the cache, which outlives the process, that the table's parent may not be listed.
     fn close_parent(&self, mut job: Job) -> Job {
         if !self.has_closed_parent(&job) {
-            let mut memo = job
-                .memo
+            let mut cache = job
+                .cache
                 .and_then(MeasurementCache::into_hive)
                 .unwrap_or_default();
-            memo.parent_closed_at = Some(self.now());
-            job.memo = Some(MeasurementCache(FormatCache::Hive(memo)));
+            cache.parent_unlistable_at = Some(self.now());
+            job.cache = Some(MeasurementCache(FormatCache::Hive(cache)));
         }
         job
     }

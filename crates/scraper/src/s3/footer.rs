@@ -41,7 +41,7 @@ impl S3 {
         }
     }
 
-    /// Notes the file's ETag if it was not known, so that a second read gets the same version.
+    /// Records the file's ETag if it was not known, so that a second read gets the same version.
     async fn read_tail(&self, file: &mut DataFile<'_>, length: u64) -> Result<Footer, Error> {
         let length = length.min(file.size);
         let reservation = self.memory.reserve(length).await;

@@ -99,7 +99,7 @@ async fn a_parent_that_holds_an_excluded_table_is_never_listed() {
         serde_json::from_value::<Scope>(json!({"exclude": [{"table": "secret"}]})).unwrap();
     let prefixes = record_prefixes(&rig, false);
     assert_sizes(&mut rig, &files).await;
-    // The memos remember it for a process that has not seen the excluded table.
+    // The caches remember it for a process that has not seen the excluded table.
     rig.aws.lake().drop_table("d", "secret");
     assert_sizes(&mut rig, &files).await;
     assert!(
@@ -125,10 +125,10 @@ async fn an_idle_cycle_changes_no_memo_and_a_small_table_needs_no_state() {
     add_partitions(&mut lake, 30);
     let mut rig = Rig::new(lake).await;
     rig.cycle().await;
-    let memos = rig.memos.clone();
+    let caches = rig.caches.clone();
     rig.cycle().await;
-    assert_eq!(rig.memos, memos);
-    assert!(memos.values().all(|memo| memo.len() < 1024));
+    assert_eq!(rig.caches, caches);
+    assert!(caches.values().all(|cache| cache.len() < 1024));
     let state = rig.state.clone();
     assert_eq!(
         state.reads.load(Ordering::Relaxed) + state.writes.load(Ordering::Relaxed),
@@ -137,10 +137,10 @@ async fn an_idle_cycle_changes_no_memo_and_a_small_table_needs_no_state() {
 
     add_partitions(&mut rig.aws.lake(), 200);
     rig.cycle().await;
-    let memos = rig.memos.clone();
+    let caches = rig.caches.clone();
     let writes = state.writes.load(Ordering::Relaxed);
     rig.cycle().await;
-    assert_eq!(rig.memos, memos);
+    assert_eq!(rig.caches, caches);
     assert_eq!(state.writes.load(Ordering::Relaxed), writes);
 }
 

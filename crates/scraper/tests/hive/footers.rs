@@ -55,7 +55,7 @@ async fn a_first_pass_is_spread_over_cycles_and_shows_its_progress() {
         assert_eq!(measured.metrics.file_count, Some(25));
         let progress = format!("the footers of {read} of 25 files are read");
         assert_eq!(measured.detail, Some(progress));
-        rig.memos.clear();
+        rig.caches.clear();
     }
     assert_eq!(rows_and_reads(&mut rig).await, (Some(250), 5));
 }

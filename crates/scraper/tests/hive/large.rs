@@ -275,7 +275,7 @@ async fn more_partitions_than_fit_in_memory_or_in_a_budget_are_summed_rightly() 
     }
     let mut rig = Rig::new(lake).await;
     assert_eq!(rig.numbers().await, (None, Some(5), Some(6007)));
-    rig.memos.clear();
+    rig.caches.clear();
     rig.settings.calls_per_table = 6;
     assert_eq!(until_listed(&mut rig).await, (None, Some(5), Some(6007)));
 }

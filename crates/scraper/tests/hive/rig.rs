@@ -1,4 +1,4 @@
-//! A simulated account, and the memos and reader state that last from one cycle to the next.
+//! A simulated account, and the caches and reader state that last from one cycle to the next.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -94,7 +94,7 @@ pub struct Rig {
     pub settings: Settings,
     pub state: Arc<CountingState>,
     /// As a store holds them.
-    pub memos: BTreeMap<TableName, Vec<u8>>,
+    pub caches: BTreeMap<TableName, Vec<u8>>,
 }
 
 impl Rig {
@@ -105,7 +105,7 @@ impl Rig {
             aws,
             settings,
             state: Arc::default(),
-            memos: BTreeMap::new(),
+            caches: BTreeMap::new(),
         }
     }
 
@@ -127,9 +127,9 @@ impl Rig {
         for database in scraper.databases(&catalog).await.unwrap() {
             for entry in scraper.tables(&database).try_concat().await.unwrap() {
                 let described = scraper.describe(entry, None).await;
-                let memo = self.memos.get(&described.table.name);
-                let memo = memo.map(|bytes| postcard::from_bytes(bytes).unwrap());
-                tables.push((described.table.name, described.facts, memo));
+                let cache = self.caches.get(&described.table.name);
+                let cache = cache.map(|bytes| postcard::from_bytes(bytes).unwrap());
+                tables.push((described.table.name, described.facts, cache));
             }
         }
         self.aws.reset_calls();
@@ -150,9 +150,9 @@ impl Rig {
                 ];
                 let has_reason = measured.absences.by_number().map(|(_, why)| why.is_some());
                 assert_eq!(is_absent, has_reason, "{name}: {measured:?}");
-                if let Some(memo) = &measured.memo {
-                    let bytes = postcard::to_stdvec(memo).unwrap();
-                    self.memos.insert(name.clone(), bytes);
+                if let Some(cache) = &measured.cache {
+                    let bytes = postcard::to_stdvec(cache).unwrap();
+                    self.caches.insert(name.clone(), bytes);
                 }
             }
             results.insert(name.table().to_owned(), result);

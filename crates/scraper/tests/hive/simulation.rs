@@ -125,7 +125,7 @@ async fn simulate(seed: u64) -> usize {
             calls += u32::from(call.operation == "GetObject");
             (call.operation == "GetObject" && calls == denied_call).then_some(AwsFault::Denied)
         });
-        let memos = rig.memos.clone();
+        let caches = rig.caches.clone();
         let measured = rig.measure().await;
         if measured.metrics.row_count.is_some() {
             assert_eq!(
@@ -140,9 +140,9 @@ async fn simulate(seed: u64) -> usize {
         );
         match world.dice.u32(..24) {
             0 => rig.state = Arc::default(),
-            1 => rig.memos.clear(),
-            // A crash after the state was written, and before the memo was.
-            2 => rig.memos = memos,
+            1 => rig.caches.clear(),
+            // A crash after the state was written, and before the cache was.
+            2 => rig.caches = caches,
             _ => {}
         }
         let mut lake = rig.aws.lake();

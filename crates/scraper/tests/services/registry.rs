@@ -45,7 +45,7 @@ async fn a_version_is_read_once_unless_the_table_follows_the_latest() {
     let id = register(&aws, &["day", "a"]);
     register(&aws, &["a", "b"]);
     let schema = json!({"RegistryName": "default-registry", "SchemaName": "events"});
-    let mut facts = None;
+    let mut metadata = None;
     for (reference, columns, calls) in [
         (
             json!({"SchemaVersionId": id, "SchemaVersionNumber": 1}),
@@ -62,11 +62,11 @@ async fn a_version_is_read_once_unless_the_table_follows_the_latest() {
         refer_to(&aws, reference);
         aws.reset_calls();
         for _ in 0..2 {
-            let described = describe(&aws, facts.take()).await;
+            let described = describe(&aws, metadata.take()).await;
             assert_eq!(names(&described), columns);
             assert!(described.table.sql.unwrap().contains("`a` bigint"));
             assert_eq!(described.columns_since.is_some(), calls == 1);
-            facts = Some(described.facts);
+            metadata = Some(described.facts);
         }
         assert_eq!(aws.count("GetSchemaVersion"), calls);
     }

@@ -4,4 +4,4 @@ mod delta_footers;
 mod readers;
 mod reasons;
 mod rig;
-mod stored_facts;
+mod stored_metadata;

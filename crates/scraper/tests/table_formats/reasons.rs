@@ -122,7 +122,7 @@ async fn a_hudi_table_has_only_freshness_and_keeps_it_through_clustering() {
 
     rig.aws.lake().delete_object("s3://lake/t/.hoodie/1.commit");
     assert_eq!(rig.cycle().await.metrics.updated_at, Some(at(1)));
-    rig.memo = None;
+    rig.cache = None;
     assert_eq!(
         rig.cycle().await.absences.updated_at,
         Some(Reason::HistoryExpired)

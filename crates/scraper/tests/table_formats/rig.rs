@@ -1,4 +1,4 @@
-//! A scraper that reads one table as the daemon does, keeping its facts and memo between cycles.
+//! A scraper that reads one table as the daemon does, keeping its metadata and cache between cycles.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ pub struct Rig {
     pub settings: Settings,
     pub shared: Shared,
     pub state: Arc<MemoryReaderState>,
-    pub facts: Option<TableMetadata>,
-    pub memo: Option<MeasurementCache>,
+    pub metadata: Option<TableMetadata>,
+    pub cache: Option<MeasurementCache>,
     /// What the last description could not read.
     pub problems: Vec<Error>,
 }
@@ -32,8 +32,8 @@ impl Rig {
             settings,
             shared: Shared::default(),
             state: Arc::default(),
-            facts: None,
-            memo: None,
+            metadata: None,
+            cache: None,
             problems: Vec::new(),
         }
     }
@@ -58,14 +58,16 @@ impl Rig {
         self.aws.reset_calls();
         let Description {
             table,
-            facts,
+            facts: metadata,
             problems,
             ..
-        } = scraper.describe(entry, self.facts.take()).await;
-        let measured = scraper.measure(&table.name, &facts, self.memo.take()).await;
+        } = scraper.describe(entry, self.metadata.take()).await;
+        let measured = scraper
+            .measure(&table.name, &metadata, self.cache.take())
+            .await;
         let measured = measured.unwrap();
-        self.facts = Some(facts);
-        self.memo = measured.memo.clone();
+        self.metadata = Some(metadata);
+        self.cache = measured.cache.clone();
         self.problems = problems;
         measured
     }

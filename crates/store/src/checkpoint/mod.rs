@@ -140,7 +140,7 @@ impl Checkpoint {
         serde_json::to_string_pretty(self).expect("every key is a string") + "\n"
     }
 
-    /// Notes a run that ended well. A slower agent's earlier run does not rewind a later one.
+    /// Records a run that ended well. A slower agent's earlier run does not rewind a later one.
     pub fn finish(&mut self, cycle: Cycle, began: Time) {
         let last = self.last_runs.entry(cycle).or_insert(began);
         *last = began.max(*last);

@@ -74,7 +74,7 @@ pub struct Position {
     pub earlier: Vec<ScopedCoverage>,
     /// What the destination itself needs to remember.
     #[serde(skip_serializing_if = "serde_json::Value::is_null")]
-    pub note: serde_json::Value,
+    pub state: serde_json::Value,
 }
 
 /// The queries that a destination got while other scopes were in force.

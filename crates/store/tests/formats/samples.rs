@@ -304,9 +304,9 @@ fn write_progress(store: &mut Transaction<'_>) -> Result<(), Error> {
     store.add_history_progress(&progress, at(3))
 }
 
-/// Notes are JSON, in which a new field needs only a default. These show a field that is renamed.
-fn write_notes(store: &mut Transaction<'_>) -> Result<(), Error> {
-    store.update_note(|settings: &mut Settings| {
+/// Singletons are JSON, in which a new field needs only a default. These show a field that is renamed.
+fn write_singletons(store: &mut Transaction<'_>) -> Result<(), Error> {
+    store.update_singleton(|settings: &mut Settings| {
         settings.instance = text("123456789012.eu-west-1");
         settings.secret = "secret".to_owned();
         settings.policy = Some(Policy {
@@ -316,11 +316,11 @@ fn write_notes(store: &mut Transaction<'_>) -> Result<(), Error> {
             ..Policy::default()
         });
     })?;
-    store.update_note(|times: &mut CollectionTimes| {
+    store.update_singleton(|times: &mut CollectionTimes| {
         times.0.extend(Cycle::ALL.map(|cycle| (cycle, at(1))))
     })?;
-    store.update_note(|status: &mut HistoryStatus| status.has_been_complete = true)?;
-    store.update_note(|status: &mut CatalogStatus| {
+    store.update_singleton(|status: &mut HistoryStatus| status.has_been_complete = true)?;
+    store.update_singleton(|status: &mut CatalogStatus| {
         status.first_listed_at = Some(at(1));
         status.unknown.push(UnknownPart {
             name: "database crm".to_owned(),
@@ -337,7 +337,7 @@ pub fn write(store: &mut Transaction<'_>) -> Result<(), Error> {
     write_changes(store)?;
     write_lineage(store)?;
     write_progress(store)?;
-    write_notes(store)
+    write_singletons(store)
 }
 
 /// All that [`write`] stored, as text. Some of it is found by digests, which must stay the same too.
@@ -362,9 +362,9 @@ pub fn read(store: &Transaction<'_>) -> Result<Vec<String>, Error> {
         format!("{lookups:?}"),
         format!("{:?}", store.history_windows()?),
         format!("{:?}", store.history_progress(0, all)?),
-        format!("{:?}", store.note::<Settings>()?),
-        format!("{:?}", store.note::<CollectionTimes>()?),
-        format!("{:?}", store.note::<HistoryStatus>()?),
-        format!("{:?}", store.note::<CatalogStatus>()?),
+        format!("{:?}", store.singleton::<Settings>()?),
+        format!("{:?}", store.singleton::<CollectionTimes>()?),
+        format!("{:?}", store.singleton::<HistoryStatus>()?),
+        format!("{:?}", store.singleton::<CatalogStatus>()?),
     ])
 }

@@ -156,7 +156,7 @@ impl Viewer<'_> {
             .read(move |store| costs(store, &period, &breakdown))
             .await?;
         self.note(&note, &known);
-        let settings: Settings = open.store.read(|store| store.note()).await?;
+        let settings: Settings = open.store.read(|store| store.singleton()).await?;
         Ok((costs, settings.instance))
     }
 

@@ -101,8 +101,8 @@ impl StoreOpener<'_> {
         };
         let store = connection.engine.store().await?;
         let since = connection.scraper.now() - period.delta();
-        let CollectionTimes(collected) = store.read(|store| store.note()).await?;
-        let CompleteCollections(complete) = store.read(|store| store.note()).await?;
+        let CollectionTimes(collected) = store.read(|store| store.singleton()).await?;
+        let CompleteCollections(complete) = store.read(|store| store.singleton()).await?;
         let now = connection.scraper.now();
         let needed = self.due(cycles, &complete, now);
         let background = self.due(background, &collected, now);
@@ -147,7 +147,7 @@ impl StoreOpener<'_> {
         let region = format!(".{}", self.config.athena.region.to_lowercase());
         let open = move || {
             let store = Store::open_read_only(&folder, &open_files).ok()??;
-            let settings: Settings = store.blocking_read(|store| store.note()).ok()?;
+            let settings: Settings = store.blocking_read(|store| store.singleton()).ok()?;
             (settings.policy? == policy && settings.instance?.ends_with(&region)).then_some(store)
         };
         self.is_configured.then_some(())?;
@@ -202,7 +202,7 @@ impl StoreOpener<'_> {
         };
         let ours = Reader::of(builder.scraper().await.principal().await?);
         Ok(store
-            .read(|store| store.note::<Reader>())
+            .read(|store| store.singleton::<Reader>())
             .await
             .is_ok_and(|agents| agents == ours))
     }

@@ -239,7 +239,7 @@ impl CatalogSender {
                 refused_bytes: size.min(request_limit(feed) + 1),
                 refused_at: feed.now(),
             };
-            feed.save_note(&refusal).await?;
+            feed.save_state(&refusal).await?;
         }
         self.warn_once(
             feed,
@@ -258,7 +258,7 @@ impl CatalogSender {
 
 /// The largest request that is worth trying.
 fn request_limit(feed: &Feed<CatalogSnapshot>) -> usize {
-    let refusal = feed.note::<Option<SizeRefusal>>();
+    let refusal = feed.state::<Option<SizeRefusal>>();
     refusal
         .filter(|refusal| feed.now() - refusal.refused_at < SIZE_REFUSAL_LIFETIME)
         .map_or(MAX_REQUEST_BYTES, |refusal| {

@@ -192,7 +192,7 @@ impl TaskExecutor {
                 "ignored a task whose connection id or task id is empty or too long"
             );
         }
-        if self.tracker.note_delivery(&task_id) {
+        if self.tracker.record_delivery(&task_id) {
             return;
         }
         if self.active_tasks() + self.waiting.len() >= MAX_TASKS {

@@ -26,7 +26,7 @@ pub(super) struct ReplyTracker {
 
 impl ReplyTracker {
     /// Whether the task was delivered before. If its reply may have been lost, that is queued again.
-    pub fn note_delivery(&mut self, task_id: &str) -> bool {
+    pub fn record_delivery(&mut self, task_id: &str) -> bool {
         let is_known = self.known.contains(task_id);
         if is_known && let Some(reply) = self.unconfirmed.take(task_id) {
             self.enqueue(reply);
@@ -132,9 +132,9 @@ mod tests {
             tracker.finish(id.to_string());
         }
         assert!(
-            tracker.note_delivery("running")
-                && tracker.note_delivery("1")
-                && !tracker.note_delivery("0")
+            tracker.record_delivery("running")
+                && tracker.record_delivery("1")
+                && !tracker.record_delivery("0")
         );
     }
 

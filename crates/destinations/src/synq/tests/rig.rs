@@ -91,7 +91,7 @@ impl Rig {
     pub fn end_listing(&self, change: impl FnOnce(&mut CatalogStatus)) {
         self.write(|store| {
             let snapshot = store.next_revision()?;
-            store.update_note(|status: &mut CatalogStatus| {
+            store.update_singleton(|status: &mut CatalogStatus| {
                 status.snapshot = snapshot;
                 status.listed_at = Some(Utc::now());
                 change(status);
@@ -131,7 +131,7 @@ impl Rig {
             records
                 .iter()
                 .try_for_each(|record| store.put_lineage(record, None))?;
-            store.update_note(|status: &mut HistoryStatus| status.has_been_complete = true)
+            store.update_singleton(|status: &mut HistoryStatus| status.has_been_complete = true)
         });
         self.end_listing(|_| {});
     }

@@ -6,7 +6,7 @@ use athena_agent_model::{ChangeKind, LineageSource, Policy, TableName, Tag, Time
 use athena_agent_sql::{Analyzer, ViewEngine};
 use athena_agent_store::{
     CatalogStatus, CompleteCollections, EncodedTable, Error, HistoryStatus, LineageRecord,
-    ListingNotes, Revision, Settings, TableRecord, Transaction, Write,
+    ListingState, Revision, Settings, TableRecord, Transaction, Write,
 };
 use parking_lot::Mutex;
 
@@ -31,7 +31,7 @@ pub(crate) fn apply_policy(
 ) -> Result<bool, Error> {
     let scope = ResolvedScope::load(store, policy)?;
     let excluded_links = scope.excluded_links_digest(store)?;
-    let last = store.update_note(|settings: &mut Settings| {
+    let last = store.update_singleton(|settings: &mut Settings| {
         let last = settings.clone();
         settings.policy = Some(policy.clone());
         settings.excluded_links = excluded_links;
@@ -60,10 +60,10 @@ pub(crate) fn apply_policy(
     filter.lineage(LineageSource::History)?;
     filter.changes()?;
 
-    store.update_note(|times: &mut CompleteCollections| times.0.clear())?;
+    store.update_singleton(|times: &mut CompleteCollections| times.0.clear())?;
     if last_policy.scope != policy.scope {
         let revision = store.revision()?;
-        store.update_note(|settings: &mut Settings| {
+        store.update_singleton(|settings: &mut Settings| {
             settings.scope_changed_at = revision;
             if !settings.earlier_scopes.contains(&last_policy.scope) {
                 settings.earlier_scopes.push(last_policy.scope.clone());
@@ -72,7 +72,7 @@ pub(crate) fn apply_policy(
     }
     if (&last_policy.scope, &last_policy.catalogs) != (&policy.scope, &policy.catalogs) {
         // Tables that come into scope are not new, and the queries that name them are read again.
-        store.update_note(|status: &mut CatalogStatus| status.first_listed_at = None)?;
+        store.update_singleton(|status: &mut CatalogStatus| status.first_listed_at = None)?;
         for workgroup in store.history_windows()?.keys() {
             store.set_history_window(workgroup, None)?;
         }
@@ -127,7 +127,7 @@ impl Refilter<'_, '_> {
     fn remove_table(&mut self, name: &TableName) -> Result<(), Error> {
         self.store.remove_table(name)?;
         self.store
-            .update_note(|status: &mut CatalogStatus| status.was_last_drop_confirmed = false)
+            .update_singleton(|status: &mut CatalogStatus| status.was_last_drop_confirmed = false)
     }
 
     fn table(&mut self, stored: TableRecord) -> Result<(), Error> {
@@ -195,8 +195,8 @@ impl Refilter<'_, '_> {
                 shape.columns_since,
             )?;
             if record.view.is_some() {
-                // A view's notes may hold what `SHOW CREATE VIEW` printed.
-                self.store.set_listed(id, &ListingNotes::default())?;
+                // A view's listing state may hold what `SHOW CREATE VIEW` printed.
+                self.store.set_listed(id, &ListingState::default())?;
             }
         }
         Ok(())
@@ -246,7 +246,7 @@ impl Refilter<'_, '_> {
         }
         // Writes have changed, so what waits for them to be resolved must wait again.
         self.store
-            .update_note(|status: &mut HistoryStatus| status.traced_through = 0)
+            .update_singleton(|status: &mut HistoryStatus| status.traced_through = 0)
     }
 
     fn edges(&mut self, mut record: LineageRecord) -> Result<(), Error> {

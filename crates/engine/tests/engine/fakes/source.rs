@@ -15,7 +15,7 @@ use athena_agent_model::{
     ObjectKind, Scope, Table, TableName, Tag, Time,
 };
 use athena_agent_sql::ViewEngine;
-use athena_agent_store::{ListingNotes, Measurement, TableShape, UnmeasuredTable};
+use athena_agent_store::{ListingState, Measurement, TableShape, UnmeasuredTable};
 use futures::stream::{self, BoxStream, StreamExt};
 
 use super::world::{Call, GlueTable, PAGE_SIZE, State, World, error};
@@ -291,10 +291,10 @@ impl Entry for FakeEntry {
                 columns: table.columns,
                 constraints: partitioning.into_iter().collect(),
             },
-            notes: ListingNotes {
+            listing_state: ListingState {
                 version: table.versions.end.checked_sub(1),
-                facts: view.is_none().then(Vec::new),
-                ..ListingNotes::default()
+                metadata: view.is_none().then(Vec::new),
+                ..ListingState::default()
             },
             view,
             created_at: Some(table.created_at),

@@ -18,8 +18,8 @@ use super::totals::{FileTotals, TableTotals};
 use crate::Error;
 use crate::metrics::digest;
 
-/// Up to this many partitions, their histories fit in the memo.
-const MAX_HISTORIES_IN_MEMO: usize = 64;
+/// Up to this many partitions, their histories fit in the cache.
+const MAX_HISTORIES_IN_CACHE: usize = 64;
 /// How long a writer may take to register the partition that it has written.
 const REGISTRATION_DELAY: TimeDelta = TimeDelta::hours(1);
 
@@ -93,7 +93,7 @@ pub(super) struct Folders {
     pub totals: TableTotals,
     /// The greatest path among the folders that Athena reads and that are in the totals.
     pub last_closed: String,
-    /// Those of the first closed folders, one more than the memo takes.
+    /// Those of the first closed folders, one more than the cache takes.
     histories: Histories,
     /// Every registered folder before this path is loaded. The one at it may have more partitions.
     loaded_until: String,
@@ -104,15 +104,15 @@ pub(super) struct Folders {
 pub(super) struct FolderSource {
     pub registry: Registry,
     pub state: TableState,
-    pub histories_in_memo: Histories,
+    pub histories_in_cache: Histories,
     /// When the listing began to read partitions.
     pub started_at: Time,
 }
 
 impl Folders {
-    /// The history of every registered folder, if there are few enough for the memo.
-    pub fn histories_for_memo(&self) -> Option<Histories> {
-        (self.histories.len() <= MAX_HISTORIES_IN_MEMO).then(|| self.histories.clone())
+    /// The history of every registered folder, if there are few enough for the cache.
+    pub fn histories_for_cache(&self) -> Option<Histories> {
+        (self.histories.len() <= MAX_HISTORIES_IN_CACHE).then(|| self.histories.clone())
     }
 
     /// The first folder that is not yet in the totals.
@@ -222,7 +222,7 @@ impl Folders {
         for (path, registration) in batch {
             let stored: Option<FolderRecord> = records.remove(&path);
             let history = stored.map(|record| record.history);
-            let history = history.or_else(|| source.history_in_memo(&path));
+            let history = history.or_else(|| source.history_in_cache(&path));
             let folder = self.open.entry(path).or_insert_with(|| Folder {
                 history: history.unwrap_or_default(),
                 stored,
@@ -276,7 +276,7 @@ impl Folders {
                 if folder.stored != Some(record) {
                     source.state.put(Section::Folders, path, &record);
                 }
-                if self.histories.len() <= MAX_HISTORIES_IN_MEMO {
+                if self.histories.len() <= MAX_HISTORIES_IN_CACHE {
                     self.histories.push((digest(&path), history));
                 }
             }
@@ -298,10 +298,10 @@ impl Folders {
 }
 
 impl FolderSource {
-    fn history_in_memo(&self, path: &str) -> Option<History> {
+    fn history_in_cache(&self, path: &str) -> Option<History> {
         let wanted = digest(&path);
         let found = self
-            .histories_in_memo
+            .histories_in_cache
             .iter()
             .find(|(key, _)| *key == wanted);
         found.map(|(_, history)| *history)

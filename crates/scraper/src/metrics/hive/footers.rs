@@ -8,7 +8,7 @@ use futures::stream::{self, StreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
-use super::Subject;
+use super::MeasuredTable;
 use super::layout::url_of;
 use super::state::{Section, TableState};
 use super::totals::Rows;
@@ -58,7 +58,7 @@ pub(super) struct FooterReader {
 }
 
 impl FooterReader {
-    pub fn new(subject: &Subject, deadline: Instant) -> Self {
+    pub fn new(subject: &MeasuredTable, deadline: Instant) -> Self {
         Self {
             reads_left: subject.scraper.settings().footers_per_table as usize,
             deadline,
@@ -71,7 +71,7 @@ impl FooterReader {
     /// so the stored counts of any others there are deleted.
     pub async fn count<'a>(
         &mut self,
-        subject: &Subject<'_>,
+        subject: &MeasuredTable<'_>,
         state: &mut TableState,
         files: &[CountableFile<'a>],
         (after, through): (&str, &str),
@@ -88,7 +88,7 @@ impl FooterReader {
         for file in files {
             let known = stored.get(file.path);
             if let Some(known) = known.filter(|known| known.version == file.version()) {
-                let rows = (known.rows).ok_or_else(|| note_unreadable(uncounted, file));
+                let rows = (known.rows).ok_or_else(|| record_unreadable(uncounted, file));
                 counts.insert(file.path, rows);
             } else if reads.len() < self.reads_left {
                 reads.push(file);
@@ -110,7 +110,7 @@ impl FooterReader {
 
     async fn read<'a>(
         &mut self,
-        subject: &Subject<'_>,
+        subject: &MeasuredTable<'_>,
         state: &mut TableState,
         files: Vec<&CountableFile<'a>>,
         uncounted: &mut Option<UncountedFile>,
@@ -138,11 +138,11 @@ impl FooterReader {
                 Err(error) if error.kind().is_transient() => return Err(error),
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     let what = "changed while it was read";
-                    note(uncounted, Reason::FootersPending, file, what)
+                    record_uncounted(uncounted, Reason::FootersPending, file, what)
                 }
                 Err(error) if error.kind() == ErrorKind::Malformed => {
                     store(None);
-                    note_unreadable(uncounted, file)
+                    record_unreadable(uncounted, file)
                 }
                 // A grant or a restore mends these with no new ETag, so they are not stored. Other
                 // files would probably fail too, in every cycle, so the reading ends here.
@@ -153,7 +153,8 @@ impl FooterReader {
                         self.problem = Some(error);
                     } else {
                         let what = "is archived, or cannot be opened";
-                        let reason = note(uncounted, Reason::UnreadableFile, file, what);
+                        let reason =
+                            record_uncounted(uncounted, Reason::UnreadableFile, file, what);
                         counts.push((file.path, Err(reason)));
                     }
                     break;
@@ -166,7 +167,7 @@ impl FooterReader {
 }
 
 async fn read_one<'a, 'b>(
-    subject: &Subject<'_>,
+    subject: &MeasuredTable<'_>,
     file: &'b CountableFile<'a>,
 ) -> (&'b CountableFile<'a>, Result<u64, Error>) {
     let url = url_of(file.path);
@@ -175,16 +176,16 @@ async fn read_one<'a, 'b>(
     (file, reading.await)
 }
 
-fn note_unreadable(uncounted: &mut Option<UncountedFile>, file: &CountableFile) -> Reason {
+fn record_unreadable(uncounted: &mut Option<UncountedFile>, file: &CountableFile) -> Reason {
     let what = format!(
         "has a {} footer that is missing, damaged, encrypted or too large",
         file.format
     );
-    note(uncounted, Reason::UnreadableFile, file, &what)
+    record_uncounted(uncounted, Reason::UnreadableFile, file, &what)
 }
 
 /// Keeps one file to name: an unreadable one before one that changed, and then the first in order.
-fn note(
+fn record_uncounted(
     uncounted: &mut Option<UncountedFile>,
     reason: Reason,
     file: &CountableFile,

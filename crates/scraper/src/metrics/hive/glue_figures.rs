@@ -4,7 +4,7 @@ use athena_agent_model::{Metrics, Reason, Time};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
-use super::{HiveCache, Subject};
+use super::{HiveCache, MeasuredTable};
 use crate::catalog::Statistics;
 use crate::metrics::Measurement;
 use crate::metrics::budget::{Budget, Stop};
@@ -20,17 +20,17 @@ pub(super) struct GlueProgress {
     sum: Option<Metrics>,
 }
 
-impl Subject<'_> {
+impl MeasuredTable<'_> {
     pub(super) async fn glue_figures(
         &self,
-        memo: &mut HiveCache,
+        cache: &mut HiveCache,
         budget: &mut Budget,
     ) -> Result<Measurement, Error> {
         let figures = match self.layout {
             Layout::Unpartitioned => Some(claimed(&self.table.statistics, None)),
             Layout::Projected(_) => Some(Metrics::default()),
             Layout::Registered => {
-                let progress = memo.glue_progress.get_or_insert_default();
+                let progress = cache.glue_progress.get_or_insert_default();
                 self.sum_partitions(progress, budget).await?;
                 progress.last
             }

@@ -14,12 +14,12 @@ const CLOCK_TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 pub(super) struct History {
     had_data: bool,
     /// The digest of its statistics, and how they have fared. `None` if they state no row count.
-    statistics: Option<(u32, Standing)>,
+    statistics: Option<(u32, Validity)>,
 }
 
 /// The numbers are digests of the files at the time.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Standing {
+enum Validity {
     Confirmed(u32),
     /// They have not matched yet. The files may have been listed in the middle of the write
     /// that they describe, so they get until the files' next change.
@@ -35,23 +35,23 @@ impl History {
         let is_match = matches(statistics, totals);
         // With no earlier listing to compare, only the times can show a rewrite of the same size.
         let was_rewritten_unseen = self == Self::default() && has_newer_file(statistics, totals);
-        let standing = |claim: u32| {
+        let validity = |claim: u32| {
             let before = self.statistics.filter(|(known, _)| *known == claim);
-            match before.map(|(_, standing)| standing) {
-                None if was_rewritten_unseen => Standing::Outdated,
-                None | Some(Standing::Unconfirmed(_)) if is_match => Standing::Confirmed(files),
-                None => Standing::Unconfirmed(files),
-                Some(same @ (Standing::Confirmed(seen) | Standing::Unconfirmed(seen)))
+            match before.map(|(_, validity)| validity) {
+                None if was_rewritten_unseen => Validity::Outdated,
+                None | Some(Validity::Unconfirmed(_)) if is_match => Validity::Confirmed(files),
+                None => Validity::Unconfirmed(files),
+                Some(same @ (Validity::Confirmed(seen) | Validity::Unconfirmed(seen)))
                     if seen == files =>
                 {
                     same
                 }
-                Some(_) => Standing::Outdated,
+                Some(_) => Validity::Outdated,
             }
         };
         Self {
             had_data: self.had_data || totals.bytes > 0,
-            statistics: claim_of(statistics).map(|claim| (claim, standing(claim))),
+            statistics: claim_of(statistics).map(|claim| (claim, validity(claim))),
         }
     }
 
@@ -62,7 +62,7 @@ impl History {
 
     /// The row count of the statistics that were given to [`Self::after`], if the files bear it out.
     pub fn confirmed_rows(&self, statistics: &Statistics) -> Option<u64> {
-        let is_confirmed = matches!(self.statistics, Some((_, Standing::Confirmed(_))));
+        let is_confirmed = matches!(self.statistics, Some((_, Validity::Confirmed(_))));
         statistics.rows.filter(|_| is_confirmed)
     }
 

@@ -16,7 +16,7 @@ use super::layout::{Layout, end_of, folders_above, url_of};
 use super::partitions::{PartitionSummary, Registry};
 use super::state::{Section, TableState};
 use super::totals::{FileTotals, version_of};
-use super::{CALLS_OF_A_SMALL_TABLE, Subject};
+use super::{CALLS_OF_A_SMALL_TABLE, MeasuredTable};
 use crate::metrics::budget::{Budget, Stop};
 use crate::s3::{Depth, Page};
 use crate::{Error, ErrorKind};
@@ -35,7 +35,7 @@ enum Step {
 /// How far a listing has come.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Progress {
-    /// [`Subject::definition`] when it began.
+    /// [`MeasuredTable::definition`] when it began.
     definition: u64,
     pub started_at: Time,
     /// Its calls in all cycles so far.
@@ -54,7 +54,7 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    fn new(subject: &Subject) -> Self {
+    fn new(subject: &MeasuredTable) -> Self {
         let mut folders = Folders::default();
         if let (Layout::Unpartitioned, Some(root)) = (&subject.layout, &subject.root) {
             let folder = Folder::new(Role::Implied, subject.implied_registration());
@@ -91,7 +91,7 @@ pub(super) struct Outcome {
 }
 
 pub(super) struct Listing<'a> {
-    pub subject: &'a Subject<'a>,
+    pub subject: &'a MeasuredTable<'a>,
     pub budget: &'a mut Budget,
     pub progress: Progress,
     pub source: FolderSource,
@@ -108,10 +108,10 @@ pub(super) struct Listing<'a> {
 impl<'a> Listing<'a> {
     /// Starts a listing, or with `resume` takes up the stored one if that is still there.
     pub async fn open(
-        subject: &'a Subject<'a>,
+        subject: &'a MeasuredTable<'a>,
         budget: &'a mut Budget,
         state: TableState,
-        histories_in_memo: Histories,
+        histories_in_cache: Histories,
         resume: bool,
     ) -> Result<Self, Error> {
         let mut stored: Option<Progress> = None;
@@ -126,7 +126,7 @@ impl<'a> Listing<'a> {
             source: FolderSource {
                 registry: registry.unwrap_or_default(),
                 state,
-                histories_in_memo,
+                histories_in_cache,
                 started_at: progress.started_at,
             },
             subject,
@@ -382,8 +382,8 @@ impl<'a> Listing<'a> {
             state.clear(Section::Progress);
             state.clear(Section::Partitions);
         }
-        let fits_in_memo = self.progress.folders.histories_for_memo().is_some();
-        if state.is_used() || self.subject.reads_footers || !fits_in_memo {
+        let fits_in_cache = self.progress.folders.histories_for_cache().is_some();
+        if state.is_used() || self.subject.reads_footers || !fits_in_cache {
             state.write().await?;
         }
         Ok(())

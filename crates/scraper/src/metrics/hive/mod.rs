@@ -4,6 +4,7 @@
 //! budget needs, and keeps the numbers of its last finished listing meanwhile. Where a search of its
 //! newest partitions tells its freshness, it is listed only once in each `survey_interval`.
 
+mod cache;
 mod dates;
 mod folders;
 mod footers;
@@ -11,7 +12,6 @@ mod glue_figures;
 mod history;
 mod layout;
 mod listing;
-mod memo;
 mod newest;
 mod pages;
 mod partitions;
@@ -24,10 +24,10 @@ use athena_agent_model::{Reason, TableName, Time};
 use chrono::TimeDelta;
 use itertools::Itertools;
 
+pub(super) use self::cache::HiveCache;
 use self::layout::path_of;
 pub(super) use self::layout::{Layout, is_listed_in_order};
 use self::listing::Listing;
-pub(super) use self::memo::HiveCache;
 use self::partitions::Registration;
 use self::state::{Section, TableState};
 use super::budget::{Budget, if_affordable};
@@ -47,7 +47,7 @@ const LISTING_TIME_PERCENT: u32 = 75;
 const LATE_SEARCH_TIME_PERCENT: u32 = 90;
 
 /// The table that is being measured.
-struct Subject<'a> {
+struct MeasuredTable<'a> {
     scraper: &'a Scraper,
     s3: S3,
     name: &'a TableName,
@@ -65,13 +65,13 @@ impl Scraper {
         &self,
         name: &TableName,
         table: &HiveTable,
-        mut memo: Box<HiveCache>,
+        mut cache: Box<HiveCache>,
         first_page: Option<Page>,
     ) -> Result<Measurement, Error> {
         let measured = match Layout::of(table, self.now()) {
             Ok(layout) => {
-                let subject = Subject::new(self, name, table, layout);
-                subject.measure(&mut memo, first_page).await
+                let subject = MeasuredTable::new(self, name, table, layout);
+                subject.measure(&mut cache, first_page).await
             }
             Err(cause) => Ok(Measurement {
                 detail: Some(cause),
@@ -79,7 +79,7 @@ impl Scraper {
             }),
         };
         let mut measured = measured.or_else(|error| {
-            memo.reset();
+            cache.reset();
             // Glue says this of a table that was dropped a moment ago. Its location is not at fault.
             let is_dropped =
                 error.kind() == ErrorKind::NotFound && !error.object().starts_with("s3://");
@@ -88,12 +88,12 @@ impl Scraper {
                 false => Measurement::default().despite(error),
             }
         })?;
-        measured.memo = Some(MeasurementCache(FormatCache::Hive(memo)));
+        measured.cache = Some(MeasurementCache(FormatCache::Hive(cache)));
         Ok(measured)
     }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> MeasuredTable<'a> {
     fn new(
         scraper: &'a Scraper,
         name: &'a TableName,
@@ -124,60 +124,60 @@ impl<'a> Subject<'a> {
 
     async fn measure(
         &self,
-        memo: &mut HiveCache,
+        cache: &mut HiveCache,
         first_page: Option<Page>,
     ) -> Result<Measurement, Error> {
-        let mut state = TableState::new(self.scraper.0.state.clone(), self.name, memo.uses_state);
-        if memo.definition != self.definition {
-            memo.reset();
-            memo.definition = self.definition;
-            if memo.uses_state && !self.reads_footers {
+        let mut state = TableState::new(self.scraper.0.state.clone(), self.name, cache.uses_state);
+        if cache.definition != self.definition {
+            cache.reset();
+            cache.definition = self.definition;
+            if cache.uses_state && !self.reads_footers {
                 state.clear(Section::Footers);
             }
         }
         let mut budget = Budget::new(self.scraper);
         budget.allow_time(LISTING_TIME_PERCENT);
         if !self.scraper.settings().read_s3 {
-            return self.glue_figures(memo, &mut budget).await;
+            return self.glue_figures(cache, &mut budget).await;
         }
         if self.root.is_none() && !matches!(self.layout, Layout::Registered) {
             return Ok(Measurement::absent(Reason::UnsupportedFormat));
         }
 
         let allowed = self.scraper.settings().calls_per_table;
-        let was_large = memo.is_large();
+        let was_large = cache.is_large();
         let mut found = None;
         if was_large {
-            found = self.search_before_listing(memo, &mut budget).await?;
-            if self.can_skip_listing(memo, found) {
-                return Ok(with_details(memo.measurement(), [memo.delay()]));
+            found = self.search_before_listing(cache, &mut budget).await?;
+            if self.can_skip_listing(cache, found) {
+                return Ok(with_details(cache.measurement(), [cache.delay()]));
             }
         }
         let can_search_later = !was_large && !self.table.keys.is_empty();
         let kept = CALLS_OF_A_FIRST_SEARCH.min(allowed / 2);
         budget.allow_calls(allowed - if can_search_later { kept } else { 0 });
         budget.allow_time(LISTING_TIME_PERCENT);
-        let histories = memo.partition_histories.clone();
-        let listing = Listing::open(self, &mut budget, state, histories, memo.is_listing).await?;
+        let histories = cache.partition_histories.clone();
+        let listing = Listing::open(self, &mut budget, state, histories, cache.is_listing).await?;
         let outcome = listing.run(first_page).await?;
-        memo.record(self, &outcome);
+        cache.record(self, &outcome);
 
-        if memo.is_listing && can_search_later && self.is_searchable(memo) {
+        if cache.is_listing && can_search_later && self.is_searchable(cache) {
             budget.allow_calls(allowed);
             budget.allow_time(LATE_SEARCH_TIME_PERCENT);
             // The listing's progress is worth more than a report of this fault.
             found = self.search_newest(&mut budget).await.ok().flatten();
         }
-        memo.newest = memo.newest.max(found);
-        let mut measured = memo.measurement();
+        cache.newest = cache.newest.max(found);
+        let mut measured = cache.measurement();
         measured.problem = outcome.problem;
-        if memo.is_listing {
+        if cache.is_listing {
             let progress = &outcome.progress;
             let so_far = format!(
                 "its listing has taken {} calls so far, and goes on in the next cycle",
                 progress.calls
             );
-            measured = with_details(measured, [memo.delay(), Some(so_far)]);
+            measured = with_details(measured, [cache.delay(), Some(so_far)]);
         }
         Ok(measured)
     }
@@ -185,35 +185,35 @@ impl<'a> Subject<'a> {
     /// The time of the latest file in the newest partitions, if they can be found.
     async fn search_before_listing(
         &self,
-        memo: &mut HiveCache,
+        cache: &mut HiveCache,
         budget: &mut Budget,
     ) -> Result<Option<Time>, Error> {
         let mut found = None;
-        if self.is_searchable(memo) {
+        if self.is_searchable(cache) {
             // A search is worth its calls only while they are fewer than a listing's.
-            let calls_of_listing = memo.effort().map_or(u32::MAX, |effort| effort.calls);
+            let calls_of_listing = cache.effort().map_or(u32::MAX, |effort| effort.calls);
             budget.allow_calls(calls_of_listing.min(self.scraper.settings().calls_per_table / 2));
             budget.allow_time(EARLY_SEARCH_TIME_PERCENT);
             found = if_affordable(self.search_newest(budget).await)?.flatten();
-            memo.search_failed_at = found.is_none().then(|| self.scraper.now());
+            cache.search_failed_at = found.is_none().then(|| self.scraper.now());
         }
         // An earlier search may have seen a later file, in a partition that is no longer among the newest.
-        memo.newest = match memo.last {
+        cache.newest = match cache.last {
             None if found.is_none() => None,
-            _ => memo.newest.max(found),
+            _ => cache.newest.max(found),
         };
         Ok(found)
     }
 
-    fn is_searchable(&self, memo: &HiveCache) -> bool {
-        let has_failed_lately = memo.search_failed_at.is_some_and(|at| self.is_recent(at));
-        !self.table.keys.is_empty() && !memo.has_partitions_elsewhere && !has_failed_lately
+    fn is_searchable(&self, cache: &HiveCache) -> bool {
+        let has_failed_lately = cache.search_failed_at.is_some_and(|at| self.is_recent(at));
+        !self.table.keys.is_empty() && !cache.has_partitions_elsewhere && !has_failed_lately
     }
 
     /// A recent listing stands while the search keeps up with it, which shows that new files land in
     /// the newest partitions.
-    fn can_skip_listing(&self, memo: &HiveCache, found: Option<Time>) -> bool {
-        let Some(last) = memo.last.as_ref().filter(|_| !memo.is_listing) else {
+    fn can_skip_listing(&self, cache: &HiveCache, found: Option<Time>) -> bool {
+        let Some(last) = cache.last.as_ref().filter(|_| !cache.is_listing) else {
             return false;
         };
         (last.effort).is_some_and(|effort| self.is_recent(effort.started_at))

@@ -11,7 +11,7 @@ use std::collections::HashSet;
 use athena_agent_model::Time;
 use athena_agent_sql::{quote_hive_identifier, quote_literal};
 
-use super::Subject;
+use super::MeasuredTable;
 use super::folders::Role;
 use super::layout::{Layout, folders_above, is_folder_marker, is_hidden, is_out_of_reach, url_of};
 use super::partitions::folder_of;
@@ -44,7 +44,7 @@ struct KnownPartitions {
 }
 
 struct Search<'a> {
-    subject: &'a Subject<'a>,
+    subject: &'a MeasuredTable<'a>,
     root: &'a str,
     budget: &'a mut Budget,
     partitions: KnownPartitions,
@@ -53,7 +53,7 @@ struct Search<'a> {
     newest: Option<Time>,
 }
 
-impl Subject<'_> {
+impl MeasuredTable<'_> {
     /// The time of the latest file in the newest partitions. A level that is not a time, such as a
     /// region, is searched under each of its names. `None` if some data lies under no time at all.
     pub(super) async fn search_newest(&self, budget: &mut Budget) -> Result<Option<Time>, Stop> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use athena_agent_model::Reason;
 
-use super::Subject;
+use super::MeasuredTable;
 use super::folders::{Folder, Role};
 use super::footers::CountableFile;
 use super::layout::{
@@ -27,7 +27,7 @@ struct PlacedFile<'a> {
     folders: Vec<&'a str>,
 }
 
-impl Subject<'_> {
+impl MeasuredTable<'_> {
     /// The files under `prefix` that follow the path `after`. Only the last page can be empty.
     pub(super) async fn list_after(
         &self,

@@ -7,7 +7,7 @@ use athena_agent_formats::footer::FileFormat;
 use aws_sdk_glue::types::Partition;
 use serde::{Deserialize, Serialize};
 
-use super::Subject;
+use super::MeasuredTable;
 use super::layout::{path_of, usual_folder};
 use super::state::{BATCH, Section, TableState};
 use crate::catalog::{Statistics, format_read_by, reader_class};
@@ -25,7 +25,7 @@ pub(super) struct PartitionPage {
     pub next_token: Option<String>,
 }
 
-impl Subject<'_> {
+impl MeasuredTable<'_> {
     /// One page of the partitions that match `filter`, or of all.
     pub(super) async fn partition_page(
         &self,
@@ -114,7 +114,7 @@ impl Registry {
 
     pub fn add(
         &mut self,
-        subject: &Subject,
+        subject: &MeasuredTable,
         partition: &Partition,
         summary: &mut PartitionSummary,
     ) {

@@ -138,7 +138,7 @@ impl TableState {
         }
         let mut changes = Vec::new();
         if !self.is_used {
-            // A lost memo may have left these behind. Footers stay, since their ETags vouch for them.
+            // A lost cache may have left these behind. Footers stay, since their ETags vouch for them.
             let stale = [Section::Progress, Section::Partitions, Section::Folders];
             changes.extend(stale.map(|section| StateChange::DeleteRange(section.all())));
         }

@@ -1,4 +1,4 @@
-//! Turns the scraper's notes on a table into the bytes that the store keeps.
+//! Turns what the scraper knows of a table into the bytes that the store keeps.
 //!
 //! They only save calls, so those of another layout are passed over rather than migrated.
 
@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 /// Raise it when `TableMetadata`, `MeasurementCache` or what the readers keep in their state changes its shape.
 pub const LAYOUT: u8 = 3;
 
-pub fn encode(notes: &impl Serialize) -> Option<Vec<u8>> {
-    postcard::to_extend(notes, vec![LAYOUT]).ok()
+pub fn encode(value: &impl Serialize) -> Option<Vec<u8>> {
+    postcard::to_extend(value, vec![LAYOUT]).ok()
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Cycle, Error, Revision, Transaction};
 
 /// A document of which the store holds one.
-pub trait Note: Serialize + DeserializeOwned + Default {
-    /// Its key in the table `notes`.
+pub trait Singleton: Serialize + DeserializeOwned + Default {
+    /// Its key in the table `singletons`.
     const KEY: &'static str;
 }
 
@@ -34,7 +34,7 @@ pub struct Settings {
     pub secret: String,
 }
 
-impl Note for Settings {
+impl Singleton for Settings {
     const KEY: &'static str = "settings";
 }
 
@@ -42,7 +42,7 @@ impl Note for Settings {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CollectionTimes(pub BTreeMap<Cycle, Time>);
 
-impl Note for CollectionTimes {
+impl Singleton for CollectionTimes {
     const KEY: &'static str = "collection times";
 }
 
@@ -50,7 +50,7 @@ impl Note for CollectionTimes {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CompleteCollections(pub BTreeMap<Cycle, Time>);
 
-impl Note for CompleteCollections {
+impl Singleton for CompleteCollections {
     const KEY: &'static str = "complete collections";
 }
 
@@ -72,7 +72,7 @@ pub struct CatalogStatus {
     pub was_last_drop_confirmed: bool,
 }
 
-impl Note for CatalogStatus {
+impl Singleton for CatalogStatus {
     const KEY: &'static str = "catalog";
 }
 
@@ -113,35 +113,39 @@ pub struct HistoryStatus {
     pub new_workgroups: BTreeSet<String>,
 }
 
-impl Note for HistoryStatus {
+impl Singleton for HistoryStatus {
     const KEY: &'static str = "history";
 }
 
 impl Transaction<'_> {
     /// The document of this type, or its default.
-    pub fn note<N: Note>(&self) -> Result<N, Error> {
-        let note = self.row("SELECT value FROM notes WHERE key = ?1", [N::KEY], |row| {
-            serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(|error| {
-                rusqlite::Error::FromSqlConversionFailure(
-                    0,
-                    rusqlite::types::Type::Text,
-                    error.into(),
-                )
-            })
-        })?;
-        Ok(note.unwrap_or_default())
+    pub fn singleton<S: Singleton>(&self) -> Result<S, Error> {
+        let document = self.row(
+            "SELECT value FROM singletons WHERE key = ?1",
+            [S::KEY],
+            |row| {
+                serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(|error| {
+                    rusqlite::Error::FromSqlConversionFailure(
+                        0,
+                        rusqlite::types::Type::Text,
+                        error.into(),
+                    )
+                })
+            },
+        )?;
+        Ok(document.unwrap_or_default())
     }
 
     /// Changes the document of this type. Nothing is written if it stays the same.
-    pub fn update_note<N: Note, T>(
+    pub fn update_singleton<S: Singleton, T>(
         &mut self,
-        change: impl FnOnce(&mut N) -> T,
+        change: impl FnOnce(&mut S) -> T,
     ) -> Result<T, Error> {
-        let mut note = self.note::<N>()?;
-        let answer = change(&mut note);
-        let json = serde_json::to_string(&note).expect("every key is a string");
-        let sql = "INSERT INTO notes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2";
-        self.execute(sql, (N::KEY, json))?;
+        let mut document = self.singleton::<S>()?;
+        let answer = change(&mut document);
+        let json = serde_json::to_string(&document).expect("every key is a string");
+        let sql = "INSERT INTO singletons VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2";
+        self.execute(sql, (S::KEY, json))?;
         Ok(answer)
     }
 }

@@ -23,7 +23,7 @@ async fn no_secret_property_is_kept() {
     });
     for mut rig in [iceberg, delta] {
         rig.cycle().await;
-        let stored = json!([rig.facts]).to_string();
+        let stored = json!([rig.metadata]).to_string();
         assert!(
             stored.contains("growth") && !stored.contains("hunter2"),
             "{stored}"
@@ -46,8 +46,8 @@ async fn freshness_outlives_expiry_and_a_spell_of_denial() {
     rig.aws.on_call(|_| None);
     assert_eq!(rig.cycle().await.metrics.updated_at, Some(at(1)));
 
-    rig.facts = None;
-    rig.memo = None;
+    rig.metadata = None;
+    rig.cache = None;
     assert_eq!(
         reasons(&rig.cycle().await),
         [None, None, Some(Reason::HistoryExpired)]

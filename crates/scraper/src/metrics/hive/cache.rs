@@ -8,12 +8,12 @@ use super::glue_figures::GlueProgress;
 use super::history::History;
 use super::layout::Layout;
 use super::listing::{Outcome, Progress};
-use super::{CALLS_OF_A_SMALL_TABLE, Subject};
+use super::{CALLS_OF_A_SMALL_TABLE, MeasuredTable};
 use crate::metrics::Measurement;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::metrics) struct HiveCache {
-    /// [`Subject::definition`] at the last measurement.
+    /// [`MeasuredTable::definition`] at the last measurement.
     pub(super) definition: u64,
     pub(super) last: Option<FinishedListing>,
     /// Whether the reader state holds an unfinished listing.
@@ -32,7 +32,7 @@ pub(in crate::metrics) struct HiveCache {
     /// Whether a page that is shared with its neighbours would save it no call.
     pub needs_own_listing: bool,
     /// When its parent prefix was found to be denied, or to hold an excluded table.
-    pub parent_closed_at: Option<Time>,
+    pub parent_unlistable_at: Option<Time>,
 }
 
 /// The result of a full listing.
@@ -42,7 +42,7 @@ pub(super) struct FinishedListing {
     pub absences: Absences,
     detail: Option<String>,
     health: StorageHealth,
-    /// Kept only for a large table, so that a small one's memo stays the same while its files do.
+    /// Kept only for a large table, so that a small one's cache stays the same while its files do.
     pub effort: Option<Effort>,
 }
 
@@ -69,12 +69,12 @@ impl HiveCache {
             uses_state: self.uses_state,
             table_history: self.table_history,
             partition_histories: std::mem::take(&mut self.partition_histories),
-            parent_closed_at: self.parent_closed_at,
+            parent_unlistable_at: self.parent_unlistable_at,
             ..Self::default()
         };
     }
 
-    pub(super) fn record(&mut self, subject: &Subject, outcome: &Outcome) {
+    pub(super) fn record(&mut self, subject: &MeasuredTable, outcome: &Outcome) {
         let progress = &outcome.progress;
         self.is_listing = !outcome.is_finished;
         self.uses_state = outcome.uses_state;
@@ -90,7 +90,7 @@ impl HiveCache {
             return;
         }
         let mut finished = self.finish(subject, progress);
-        // A listing that only confirms the last one leaves the memo as it is.
+        // A listing that only confirms the last one leaves the cache as it is.
         if let (Some(last), Some(_)) = (&self.last, finished.effort)
             && last.metrics == finished.metrics
             && (last.effort).is_some_and(|effort| subject.is_recent(effort.started_at))
@@ -101,7 +101,7 @@ impl HiveCache {
         self.newest = None;
     }
 
-    fn finish(&mut self, subject: &Subject, progress: &Progress) -> FinishedListing {
+    fn finish(&mut self, subject: &MeasuredTable, progress: &Progress) -> FinishedListing {
         let is_large = progress.is_resumed || progress.calls > CALLS_OF_A_SMALL_TABLE;
         let mut finished = FinishedListing {
             metrics: Metrics::default(),
@@ -134,7 +134,7 @@ impl HiveCache {
             self.table_history = self.table_history.after(statistics, &files);
             files = files.or_claimed(self.table_history.confirmed_rows(statistics));
         }
-        self.partition_histories = progress.folders.histories_for_memo().unwrap_or_default();
+        self.partition_histories = progress.folders.histories_for_cache().unwrap_or_default();
         finished.metrics.row_count = files.rows.ok();
         finished.metrics.size_bytes = Some(files.bytes);
         finished.metrics.file_count = Some(files.files);
