@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::agent::{Agent, faketime, use_container_credentials};
 use super::oracle::{Archive, leaks};
-use super::scenario::ARCHIVE;
+use super::scenario::{ARCHIVE, CHECKPOINTS};
 use super::world::{COLUMNS, PLANTED, bare_table};
 use crate::rig::{Rig, eventually, short};
 
@@ -262,4 +262,29 @@ async fn tables_that_return_to_sight_after_a_lost_store_are_neither_dropped_nor_
     assert_eq!(rig.listed().len(), 4);
     let archive = Archive::read(&rig.aws.lake());
     assert_eq!(archive.rows("changes").next(), None);
+}
+
+#[tokio::test]
+async fn one_hidden_table_of_very_many_is_not_dropped_with_the_store() {
+    for is_checkpoint_in_s3 in [false, true] {
+        let mut rig = rig().await;
+        if is_checkpoint_in_s3 {
+            rig.config["state"]["checkpoint_url"] = json!(CHECKPOINTS);
+        }
+        for number in 0..1000 {
+            let table = bare_table(&format!("many_{number}"));
+            rig.aws.lake().put_table("default", table);
+        }
+        rig.once("catalog").await.exits(0);
+        // The names are saved a second time, over the first.
+        rig.aws.lake().put_table("default", bare_table("newest"));
+        rig.once("catalog").await.exits(0);
+        delete_store(&rig);
+
+        rig.aws.lake().drop_table("default", "newest");
+        rig.aws
+            .on_call(|call| (call.operation == "GetTable").then_some(AwsFault::Denied));
+        let output = rig.once("catalog").await;
+        output.exits(3).says("no object list was sent");
+    }
 }
