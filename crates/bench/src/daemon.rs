@@ -35,10 +35,11 @@ async fn at_rest() -> Result<Row> {
     let mut daemon = rig.agent(&[])?;
     until_finished(&mut daemon, 3).await?;
     sleep(Duration::from_secs(20)).await;
-    let (mib, code) = (daemon.resident_mib()?, daemon.code_mib()?);
-    let figure = format!("{mib:.0} MiB: {:.0} of data, {code:.0} of code", mib - code);
+    let code = daemon.code_mib()?;
+    let data = daemon.resident_mib()? - code;
+    let figure = format!("{data:.0} MiB of data, beside {code:.0} MiB of code");
     let row = Row::new("at rest after cycles over 10,000 tables", figure);
-    Ok(row.target("at most 30 MiB", mib <= 30.0))
+    Ok(row.target("at most 16 MiB of data", data <= 16.0))
 }
 
 async fn over_many_cycles() -> Result<Row> {

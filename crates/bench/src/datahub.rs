@@ -36,7 +36,7 @@ pub async fn compare() -> Result<Vec<Row>> {
         ours.peak_mib, theirs.peak_mib
     );
     Ok(vec![
-        Row::new("2,000 tables, beside DataHub", time).target("at least 50×", speed >= 50.0),
+        Row::new("2,000 tables, beside DataHub", time).target("at least 120×", speed >= 120.0),
         Row::new("the same, peak memory", memory).target("at most 1/6", share >= 6.0),
     ])
 }

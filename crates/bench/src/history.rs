@@ -46,7 +46,7 @@ pub async fn backlog() -> Result<Vec<Row>> {
     );
     let is_flat = usage.peak_mib <= 1.2 * early_mib;
     Ok(vec![
-        Row::new("a backlog of 500,000 queries", speed).target("at least 5,000", rate >= 5000.0),
+        Row::new("a backlog of 500,000 queries", speed).target("at least 8,000", rate >= 8000.0),
         Row::new("the same, peak memory", memory).target("within 20%", is_flat),
     ])
 }

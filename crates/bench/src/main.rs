@@ -9,6 +9,7 @@ mod destinations;
 mod history;
 mod lakes;
 mod metrics;
+mod organization;
 mod process;
 mod questions;
 mod rig;
@@ -37,6 +38,8 @@ enum Case {
     Scale,
     /// 1,000,000 tables
     Million,
+    /// 200 connections of 500 tables
+    Organization,
     /// The AWS calls of a catalog pass
     Calls,
     /// Metrics for 5,000 Iceberg tables
@@ -74,6 +77,7 @@ impl Case {
             Self::Bare => catalog::beside_bare_listing().await,
             Self::Scale => catalog::scale().await,
             Self::Million => catalog::million().await,
+            Self::Organization => organization::many_connections().await,
             Self::Calls => calls::of_a_pass().await,
             Self::Iceberg => metrics::iceberg().await,
             Self::Metadata => metrics::large_metadata().await,

@@ -20,6 +20,7 @@ pub struct Usage {
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub peak_mib: f64,
+    pub written_mib: f64,
 }
 
 impl Usage {
@@ -29,6 +30,7 @@ impl Usage {
             seconds: median(runs.iter().map(|run| run.seconds)),
             cpu_seconds: median(runs.iter().map(|run| run.cpu_seconds)),
             peak_mib: median(runs.iter().map(|run| run.peak_mib)),
+            written_mib: median(runs.iter().map(|run| run.written_mib)),
         }
     }
 }
@@ -73,6 +75,11 @@ impl Process {
         self.memory("RssFile").context("it has exited")
     }
 
+    pub fn open_descriptors(&self) -> Result<usize> {
+        let id = self.child.id().context("it has exited")?;
+        Ok(std::fs::read_dir(format!("/proc/{id}/fd"))?.count())
+    }
+
     /// Fails if it has exited, or has run for too long.
     pub fn ensure_running(&mut self) -> Result<()> {
         let is_running = self.child.try_wait()?.is_none() && self.started.elapsed() < TIMEOUT;
@@ -87,7 +94,9 @@ impl Process {
 
     /// Waits for it to succeed, and meanwhile shows `observe` its peak memory so far.
     pub async fn watch(&mut self, mut observe: impl FnMut(f64)) -> Result<Usage> {
-        let (cpu_before, mut peak_mib) = (cpu_seconds_of_children()?, 0.0);
+        let cpu_before = cpu_seconds_of_children()?;
+        let written_before = written_mib_with_children()?;
+        let mut peak_mib = 0.0;
         let status = loop {
             if let Ok(status) = tokio::time::timeout(SAMPLE_EVERY, self.child.wait()).await {
                 break status?;
@@ -102,6 +111,7 @@ impl Process {
             seconds,
             cpu_seconds: cpu_seconds_of_children()? - cpu_before,
             peak_mib,
+            written_mib: written_mib_with_children()? - written_before,
         })
     }
 
@@ -121,6 +131,13 @@ fn cpu_seconds_of_children() -> Result<f64> {
     let (_, after_name) = stat.rsplit_once(") ").context("/proc/self/stat")?;
     let ticks = after_name.split(' ').skip(13).take(2);
     Ok(ticks.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+}
+
+/// What this process, and the children that have been waited for, have written to disk.
+fn written_mib_with_children() -> Result<f64> {
+    let io = read_to_string("/proc/self/io")?;
+    let bytes: f64 = field(&io, "write_bytes").context("/proc/self/io")?.parse()?;
+    Ok(bytes / f64::from(1 << 20))
 }
 
 /// The value of a `name: value` line.

@@ -28,10 +28,10 @@ pub async fn from_the_store() -> Result<Vec<Row>> {
     rig.connection["query_logs"] =
         serde_json::json!({"lookback": "31d", "pages_per_second": 10_000});
     rig.once("catalog,metrics").await?;
-    let bytes_before = store_bytes(&rig)?;
+    let bytes_before = rig.store_bytes()?;
     rig.once("query-logs").await?;
     rig.ensure_records("IngestQueryLogs", QUERIES)?;
-    let bytes_per_query = (store_bytes(&rig)? - bytes_before) / QUERIES as u64;
+    let bytes_per_query = (rig.store_bytes()? - bytes_before) / QUERIES as u64;
 
     // Its first pass over history finds nothing new, and after that it is idle.
     let mut agent = rig.agent(&["--only", "query-logs"])?;
@@ -115,20 +115,4 @@ async fn report(rig: &Rig) -> Result<Usage> {
         );
     }
     Ok(Usage::median(&runs))
-}
-
-/// The size of the connection's store with its journal.
-fn store_bytes(rig: &Rig) -> Result<u64> {
-    let mut bytes = 0;
-    for entry in std::fs::read_dir(rig.path("state").join("lake"))? {
-        let entry = entry?;
-        if entry
-            .file_name()
-            .to_string_lossy()
-            .starts_with("store.sqlite")
-        {
-            bytes += entry.metadata()?.len();
-        }
-    }
-    Ok(bytes)
 }

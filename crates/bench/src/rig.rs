@@ -20,6 +20,8 @@ pub struct Rig {
     pub backend: Backend,
     /// The config of the agent's one connection.
     pub connection: Value,
+    /// The config's `organizations`. Where it is set, it takes the place of the one connection.
+    pub organizations: Value,
     /// The config's `destinations`.
     pub destinations: Value,
     folder: TempDir,
@@ -36,6 +38,7 @@ impl Rig {
             aws,
             backend,
             connection,
+            organizations: Value::Null,
             destinations: Value::Null,
             folder: TempDir::new()?,
         })
@@ -69,7 +72,7 @@ impl Rig {
 
     /// Starts `athena-agent run`.
     pub fn agent(&self, flags: &[&str]) -> Result<Process> {
-        let config = json!({
+        let mut config = json!({
             "agent": {"admin_addr": "127.0.0.1:0"},
             "synq": {
                 "client_id": Backend::CLIENT_ID,
@@ -79,8 +82,12 @@ impl Rig {
             },
             "destinations": self.destinations,
             "state": {"dir": self.path("state")},
-            "connections": {"lake": self.connection},
         });
+        if self.organizations.is_null() {
+            config["connections"] = json!({"lake": self.connection});
+        } else {
+            config["organizations"] = self.organizations.clone();
+        }
         std::fs::write(self.path("agent.yaml"), config.to_string())?;
         let mut command = self.command(&built("athena-agent")?);
         self.start(command.arg("run").args(flags))
@@ -94,6 +101,18 @@ impl Rig {
     /// Makes the next run a first one.
     pub fn forget_state(&self) -> Result<()> {
         Ok(std::fs::remove_dir_all(self.path("state"))?)
+    }
+
+    /// The size of the connection's store with its journal.
+    pub fn store_bytes(&self) -> Result<u64> {
+        let mut bytes = 0;
+        for entry in std::fs::read_dir(self.path("state/lake"))? {
+            let entry = entry?;
+            if entry.file_name().to_string_lossy().starts_with("store.") {
+                bytes += entry.metadata()?.len();
+            }
+        }
+        Ok(bytes)
     }
 
     /// How many records an ingest method has taken.
