@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{BufReader, BufWriter};
 
 use athena_agent_engine::Error;
-use athena_agent_model::TableName;
+use athena_agent_model::{TableName, Time};
 use athena_agent_store::{Transaction, digest};
+use chrono::TimeDelta;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -24,6 +25,8 @@ pub(super) struct Index {
     rows: BTreeMap<i64, i64>,
     /// The tables whose last row holds edges.
     with_edges: BTreeMap<i64, TableName>,
+    /// The latest `archived_at` of any row.
+    last_archived_at: Option<Time>,
     #[serde(skip)]
     has_changed: bool,
 }
@@ -46,8 +49,23 @@ impl Index {
         encoder.finish().map(Some).map_err(Error::external)
     }
 
+    /// The `archived_at` of new rows. Readers take a table's latest row for its current one, so this
+    /// follows every earlier row's even if the clock has been set back.
+    pub fn next_archived_at(&self, now: Time) -> Time {
+        let next = self
+            .last_archived_at
+            .map(|last| last + TimeDelta::milliseconds(1));
+        next.map_or(now, |next| next.max(now))
+    }
+
     /// Records a table's latest row. False if that was its last row already.
-    pub fn insert(&mut self, table: &TableName, fingerprint: &str, has_edges: bool) -> bool {
+    pub fn insert(
+        &mut self,
+        table: &TableName,
+        fingerprint: &str,
+        has_edges: bool,
+        archived_at: Time,
+    ) -> bool {
         let key = digest(table);
         let row = digest(fingerprint);
         if self.rows.insert(key, row) == Some(row) {
@@ -58,6 +76,7 @@ impl Index {
         } else {
             self.with_edges.remove(&key);
         }
+        self.last_archived_at = self.last_archived_at.max(Some(archived_at));
         self.has_changed = true;
         true
     }

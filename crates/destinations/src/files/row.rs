@@ -81,6 +81,7 @@ impl Row {
 #[derive(Deserialize)]
 pub(super) struct WrittenRow {
     pub fingerprint: String,
+    pub archived_at: Time,
     catalog: Option<String>,
     database: Option<String>,
     table: Option<String>,

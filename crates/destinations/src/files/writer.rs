@@ -127,12 +127,14 @@ impl<'a, R: Archived> Writer<'a, R> {
         let origin = self.feed.origin().clone();
         let now = self.feed.now();
         self.with_rows(move |rows| {
+            let now = rows.index.next_archived_at(now);
             let new_rows = page.iter().filter_map(|record| {
                 let row = Row::new(record, &origin, now);
                 let is_new = match record.state_of() {
-                    Some(table) => rows
-                        .index
-                        .insert(table, &row.fingerprint, record.has_edges()),
+                    Some(table) => {
+                        rows.index
+                            .insert(table, &row.fingerprint, record.has_edges(), now)
+                    }
                     None => rows
                         .found_events
                         .remove(&digest(&row.fingerprint))
@@ -222,7 +224,8 @@ impl<'a, R: Archived> Writer<'a, R> {
             for row in serde_json::Deserializer::from_reader(lines).into_iter::<WrittenRow>() {
                 let row = row.map_err(|_| Error::external(ArchiveError::Damaged(place.clone())))?;
                 if let Some(table) = row.table().filter(|_| holds_state) {
-                    rows.index.insert(&table, &row.fingerprint, row.has_edges());
+                    rows.index
+                        .insert(&table, &row.fingerprint, row.has_edges(), row.archived_at);
                 } else {
                     rows.found_events
                         .insert(digest(&row.fingerprint), rows.found.len());

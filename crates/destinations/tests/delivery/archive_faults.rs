@@ -9,7 +9,7 @@ use athena_agent_engine::Error;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::archive::{change, column};
+use crate::archive::{change, column, rows};
 use crate::rig::{Rig, insert, table};
 
 #[derive(Clone, Copy)]
@@ -211,4 +211,23 @@ async fn any_mix_of_faults_and_lost_stores_ends_with_each_row_once() {
             "seed {seed}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_tables_latest_row_is_its_current_one_even_if_the_clock_is_set_back() {
+    let folder = TempDir::new().unwrap();
+    let files = failing(folder.path(), Vec::new());
+    let mut rig = Rig::new();
+    for name in ["first", "second"] {
+        rig.put_table(&table("raw.orders", &[name]));
+        rig.deliver(&files).await.unwrap();
+        rig.now -= chrono::TimeDelta::minutes(1);
+    }
+    let rows = rows(folder.path(), "tables");
+    let archived_at = |name: &str| {
+        let row = rows.iter().find(|row| row["columns"][0]["name"] == name);
+        row.unwrap()["archived_at"].clone()
+    };
+    assert_eq!(archived_at("first"), "2026-12-01T12:00:01.000Z");
+    assert_eq!(archived_at("second"), "2026-12-01T12:00:01.001Z");
 }
