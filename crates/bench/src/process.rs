@@ -136,7 +136,9 @@ fn cpu_seconds_of_children() -> Result<f64> {
 /// What this process, and the children that have been waited for, have written to disk.
 fn written_mib_with_children() -> Result<f64> {
     let io = read_to_string("/proc/self/io")?;
-    let bytes: f64 = field(&io, "write_bytes").context("/proc/self/io")?.parse()?;
+    let bytes: f64 = field(&io, "write_bytes")
+        .context("/proc/self/io")?
+        .parse()?;
     Ok(bytes / f64::from(1 << 20))
 }
 

@@ -89,7 +89,7 @@ pub trait Source: Send + Sync {
 }
 
 /// The databases that were found.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Discovery {
     /// The catalogs whose databases were listed, in lower case.
     pub catalogs: Vec<String>,
@@ -113,6 +113,11 @@ pub struct TablePage {
 pub trait Entry: Send {
     /// Its name.
     fn name(&self) -> &TableName;
+
+    /// If this equals the fingerprint in a stored table's listing state, reading it would give nothing new.
+    fn fingerprint(&self) -> Option<i64> {
+        None
+    }
 
     /// Reads it. With its last `metadata`, only what changed is fetched.
     async fn describe(self: Box<Self>, metadata: Option<Vec<u8>>) -> Described;

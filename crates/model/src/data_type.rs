@@ -3,13 +3,16 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use serde::de::{Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
+
+use crate::type_parser::SPELLINGS;
 
 /// The type of a column. It displays as `information_schema` spells it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DataType {
     /// A type without parts, in Trino's spelling: `varchar`, `timestamp(6) with time zone`.
-    Scalar(Cow<'static, str>),
+    Scalar(#[serde(deserialize_with = "deserialize_spelling")] Cow<'static, str>),
     /// `array(element)`.
     Array(Box<DataType>),
     /// `map(key, value)`.
@@ -74,6 +77,26 @@ impl DataType {
             Self::Unparsed(text) => f.write_str(text),
         }
     }
+}
+
+/// Nearly every column has one of a few types, whose spellings need no allocation.
+fn deserialize_spelling<'de, D: Deserializer<'de>>(from: D) -> Result<Cow<'static, str>, D::Error> {
+    struct Spelling;
+
+    impl Visitor<'_> for Spelling {
+        type Value = Cow<'static, str>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a type's name")
+        }
+
+        fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+            let common = SPELLINGS.iter().find(|(_, trino)| *trino == text);
+            Ok(common.map_or_else(|| text.to_owned().into(), |(_, trino)| (*trino).into()))
+        }
+    }
+
+    from.deserialize_str(Spelling)
 }
 
 /// Displays a name as Hive's DDL quotes it, in backticks.

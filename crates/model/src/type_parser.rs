@@ -5,10 +5,28 @@ use crate::{DataType, Field};
 /// A type nested deeper than this is kept as text.
 pub const MAX_TYPE_DEPTH: usize = 128;
 
+/// Hive's spelling of each common type, and Trino's.
+pub(crate) const SPELLINGS: [(&str, &str); 11] = [
+    ("string", "varchar"),
+    ("bigint", "bigint"),
+    ("int", "integer"),
+    ("timestamp", "timestamp(3)"),
+    ("double", "double"),
+    ("boolean", "boolean"),
+    ("date", "date"),
+    ("float", "real"),
+    ("binary", "varbinary"),
+    ("long", "bigint"),
+    ("decimal", "decimal(10,0)"),
+];
+
 impl DataType {
     /// Reads `struct<a:int>` and the like. Text that is no type becomes [`DataType::Unparsed`].
     pub fn from_hive(text: &str) -> Self {
-        Parser::read(text, Parser::hive)
+        match SPELLINGS.iter().find(|(hive, _)| *hive == text) {
+            Some((_, trino)) => Self::scalar(*trino),
+            None => Parser::read(text, Parser::hive),
+        }
     }
 
     /// Reads `row(a integer)` and the like. Text that is no type becomes [`DataType::Unparsed`].
@@ -189,19 +207,6 @@ fn field(name: &str, data_type: DataType) -> Field {
 }
 
 fn hive_scalar(word: &str, arguments: String) -> DataType {
-    const SPELLINGS: [(&str, &str); 11] = [
-        ("string", "varchar"),
-        ("bigint", "bigint"),
-        ("int", "integer"),
-        ("timestamp", "timestamp(3)"),
-        ("double", "double"),
-        ("boolean", "boolean"),
-        ("date", "date"),
-        ("float", "real"),
-        ("binary", "varbinary"),
-        ("long", "bigint"),
-        ("decimal", "decimal(10,0)"),
-    ];
     let known = SPELLINGS
         .iter()
         .find(|(hive, _)| word.eq_ignore_ascii_case(hive));

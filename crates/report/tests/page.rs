@@ -58,7 +58,13 @@ fn add_table(store: &mut Transaction<'_>, name: &TableName) -> Outcome {
     };
     let encoded = EncodedTable::new(&table, None, None).unwrap();
     store
-        .put_table(&table, &encoded, days_ago(99), days_ago(99))
+        .put_table(
+            &table,
+            &encoded,
+            days_ago(99),
+            days_ago(99),
+            &Default::default(),
+        )
         .map(drop)
 }
 

@@ -130,6 +130,10 @@ impl Scraper {
         }
     }
 
+    pub(crate) fn knows_account(&self) -> bool {
+        self.0.identity.initialized()
+    }
+
     async fn identity(&self) -> Result<&Identity, Error> {
         let ask = || async {
             let sts = aws_sdk_sts::Client::new(&self.0.session.working);

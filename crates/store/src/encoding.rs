@@ -1,7 +1,5 @@
 //! How names, times and records are laid out in SQLite's columns.
 
-use std::cell::RefCell;
-
 use athena_agent_model::{DatabaseName, TableName, Time};
 use rusqlite::ToSql;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
@@ -9,43 +7,27 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
+pub(crate) use crate::compression::compress;
+use crate::compression::decompress;
+
 /// ASCII's unit separator. Glue allows it in no name.
-const SEPARATOR: char = '\x1f';
+const SEPARATOR: &str = "\x1f";
 /// The next character, which ends the range of keys that start with a name and the separator.
 const PAST_SEPARATOR: char = '\x20';
-/// Shorter records do not shrink enough to pay for the time.
-const MIN_COMPRESSED_BYTES: usize = 256;
-const PLAIN: u8 = 0;
-const ZSTD: u8 = 1;
-
-thread_local! {
-    // Making a context takes longer than compressing a record with it.
-    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = RefCell::new(zstd::bulk::Compressor::new(1).unwrap_or_default());
-    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
-}
 
 /// A table's or database's name as one key, which keeps each database's tables together.
 pub(crate) struct Key<T>(pub T);
 
 impl ToSql for Key<&TableName> {
     fn to_sql(&self, column: Assign<'_>) -> rusqlite::Result<()> {
-        let name = self.0;
-        column.assign_transient_text(format!(
-            "{}{SEPARATOR}{}{SEPARATOR}{}",
-            name.catalog(),
-            name.database(),
-            name.table()
-        ))
+        let parts = [self.0.catalog(), self.0.database(), self.0.table()];
+        column.assign_transient_text(parts.join(SEPARATOR))
     }
 }
 
 impl ToSql for Key<&DatabaseName> {
     fn to_sql(&self, column: Assign<'_>) -> rusqlite::Result<()> {
-        column.assign_transient_text(format!(
-            "{}{SEPARATOR}{}",
-            self.0.catalog(),
-            self.0.database()
-        ))
+        column.assign_transient_text([self.0.catalog(), self.0.database()].join(SEPARATOR))
     }
 }
 
@@ -109,9 +91,7 @@ impl<T: Serialize> ToSql for Blob<T> {
 impl<T: DeserializeOwned> FromSql for Blob<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         let Bytes(encoded) = Bytes::column_result(value)?;
-        postcard::from_bytes(&encoded)
-            .map(Self)
-            .map_err(FromSqlError::other)
+        decode(&encoded).map(Self)
     }
 }
 
@@ -120,34 +100,23 @@ pub(crate) struct Bytes(pub Vec<u8>);
 
 impl FromSql for Bytes {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        match value.as_blob()? {
-            [PLAIN, plain @ ..] => Ok(Self(plain.to_vec())),
-            [ZSTD, frame @ ..] => decompress(frame).map(Self).ok_or(FromSqlError::InvalidType),
-            _ => Err(FromSqlError::InvalidType),
-        }
+        let plain = decompress(value.as_blob()?);
+        plain.map(Self).ok_or(FromSqlError::InvalidType)
     }
+}
+
+/// Reads a value from the start of `bytes`.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> FromSqlResult<T> {
+    postcard::from_bytes(bytes).map_err(FromSqlError::other)
 }
 
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("every stored type has a length that is known")
+    encode_after(Vec::with_capacity(128), value)
 }
 
-pub(crate) fn compress(plain: &[u8]) -> Vec<u8> {
-    let frame = (plain.len() >= MIN_COMPRESSED_BYTES)
-        .then(|| COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(plain).ok()))
-        .flatten();
-    match frame {
-        Some(frame) => [&[ZSTD], frame.as_slice()].concat(),
-        None => [&[PLAIN], plain].concat(),
-    }
-}
-
-fn decompress(frame: &[u8]) -> Option<Vec<u8>> {
-    /// A damaged frame could claim any size.
-    const MAX_BYTES: u64 = 1 << 28;
-    let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
-    let size = usize::try_from(size.min(MAX_BYTES)).ok()?;
-    DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(frame, size).ok())
+/// Appends a value's encoding to `bytes`.
+pub(crate) fn encode_after(bytes: Vec<u8>, value: &(impl Serialize + ?Sized)) -> Vec<u8> {
+    postcard::to_io(value, bytes).expect("every stored type has a length that is known")
 }
 
 /// The first 64 bits of the SHA-256 of a value's encoding.

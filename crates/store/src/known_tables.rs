@@ -6,7 +6,6 @@ use athena_agent_model::{Column, DatabaseName, TableName, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{Blob, Key, Millis, key_range};
-use crate::tables::Definition;
 use crate::{Error, Transaction};
 
 /// What Glue said when it was asked for one table.
@@ -75,7 +74,8 @@ impl Transaction<'_> {
         self.row(sql, [Key(name)], |row| {
             Ok(TableShape {
                 is_view: row.get(0)?,
-                columns: row.get::<_, Blob<Definition>>(1)?.0.columns.into(),
+                // A definition starts with its columns, and the rest need not be decoded.
+                columns: row.get::<_, Blob<Vec<Column>>>(1)?.0.into(),
                 columns_since: row.get::<_, Millis>(2)?.0,
             })
         })

@@ -19,7 +19,9 @@
 mod all_records;
 mod changes;
 pub mod checkpoint;
+mod compression;
 mod databases;
+mod digest_index;
 mod encoding;
 mod epochs;
 mod error;
@@ -27,6 +29,7 @@ mod folder;
 mod known_tables;
 mod lineage;
 mod measurements;
+mod missing_tables;
 mod queries;
 mod query_totals;
 mod questions;

@@ -4,7 +4,8 @@ use athena_agent_model::{Principal, Query, QueryDetails, QueryStatus, StatementS
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Row, params};
 
-use crate::encoding::{Blob, Bytes, Millis, compress, digest_bytes, encode};
+use crate::digest_index::ROW_WITH_DIGEST;
+use crate::encoding::{Blob, Bytes, Millis, compress, digest, digest_bytes, encode};
 use crate::retention::day_of;
 use crate::{Error, Page, Revision, Transaction};
 
@@ -84,6 +85,10 @@ fn read_query(row: &Row<'_>) -> rusqlite::Result<Query> {
     })
 }
 
+fn digest_of_id(id: &str) -> i64 {
+    digest(&("query", id))
+}
+
 fn text(bytes: Bytes) -> String {
     String::from_utf8(bytes.0).unwrap_or_default()
 }
@@ -95,12 +100,17 @@ impl Transaction<'_> {
             return Ok(false);
         }
         let revision = self.next_revision()?;
-        self.replace_query(revision, query)?;
+        self.write_query("INSERT", revision, query)?;
+        self.index_new_row(digest_of_id(&query.id))?;
         Ok(true)
     }
 
     /// Rewrites the query that has this revision.
     pub fn replace_query(&mut self, revision: Revision, query: &Query) -> Result<(), Error> {
+        self.write_query("REPLACE", revision, query)
+    }
+
+    fn write_query(&mut self, verb: &str, revision: Revision, query: &Query) -> Result<(), Error> {
         let statement = self.put_statement(query)?;
         let details = QueryDetails {
             exact_hash: None,
@@ -108,6 +118,7 @@ impl Transaction<'_> {
         };
         let values = params![
             revision,
+            digest_of_id(&query.id),
             query.id,
             query.workgroup,
             Millis(query.started_at),
@@ -124,27 +135,30 @@ impl Transaction<'_> {
             query.principal.user,
             Blob(details),
         ];
-        let sql =
-            "REPLACE INTO queries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)";
-        self.execute(sql, values).map(drop)
+        let sql = format!(
+            "{verb} INTO queries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)"
+        );
+        self.execute(&sql, values).map(drop)
     }
 
     fn put_statement(&mut self, query: &Query) -> Result<StatementId, Error> {
         let summary = encode(&query.statement);
-        let id = digest_bytes(&[&summary, query.sql.as_bytes()]);
+        let digest = digest_bytes(&[b"statement", &summary, query.sql.as_bytes()]);
         let day = day_of(query.finished_at);
-        match self.value::<i64>("SELECT last_day FROM statements WHERE id = ?1", [id])? {
-            Some(last_day) if last_day >= day => 0,
-            Some(_) => self.execute(
-                "UPDATE statements SET last_day = ?2 WHERE id = ?1",
-                [id, day],
-            )?,
-            None => {
-                let values = (id, day, compress(&summary), compress(query.sql.as_bytes()));
-                self.execute("INSERT INTO statements VALUES (?1, ?2, ?3, ?4)", values)?
-            }
-        };
-        Ok(id)
+        if let Some(id) = self.use_shared_row("statements", digest, day)? {
+            return Ok(id);
+        }
+        let values = (
+            digest,
+            day,
+            compress(&summary),
+            compress(query.sql.as_bytes()),
+        );
+        self.execute(
+            "INSERT INTO statements VALUES (NULL, ?1, ?2, ?3, ?4)",
+            values,
+        )?;
+        self.index_new_row(digest)
     }
 
     /// Deletes the query that has this revision. Call [`Self::remove_unused_statements`] afterwards.
@@ -164,14 +178,17 @@ impl Transaction<'_> {
 
     /// One query.
     pub fn query(&self, id: &str) -> Result<Option<Query>, Error> {
-        self.row(&format!("{RECORD} WHERE q.id = ?1"), [id], read_query)
+        let sql = format!("{RECORD} WHERE revision = {ROW_WITH_DIGEST} AND q.id = ?2");
+        self.row(&sql, (digest_of_id(id), id), read_query)
     }
 
     /// When a stored query was submitted.
     pub fn query_start(&self, id: &str) -> Result<Option<Time>, Error> {
-        Ok(self
-            .value::<Millis>("SELECT started_at FROM queries WHERE id = ?1", [id])?
-            .map(|at| at.0))
+        let sql = format!(
+            "SELECT started_at FROM queries WHERE revision = {ROW_WITH_DIGEST} AND id = ?2"
+        );
+        let started_at = self.value::<Millis>(&sql, (digest_of_id(id), id))?;
+        Ok(started_at.map(|at| at.0))
     }
 
     /// A page of the queries that were stored after `after`, and no later than `through`.

@@ -99,7 +99,7 @@ impl SqliteReaderState {
 
     fn open(&self) -> Result<Arc<SqliteFile>, Error> {
         create_database_file(&self.path)?;
-        let file = SqliteFile::new(self.path.clone(), false, &self.open_files);
+        let file = SqliteFile::new(self.path.clone(), false, |_, _| Ok(()), &self.open_files);
         file.transact(|sqlite| {
             match sqlite.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? {
                 0 => Ok(sqlite

@@ -21,11 +21,11 @@ CREATE TABLE table_links (name TEXT PRIMARY KEY, target TEXT NOT NULL) WITHOUT R
 CREATE TABLE tables (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
-    -- A digest of the name without its database, to find the original of one of dbt's copies.
-    bare_name INTEGER NOT NULL,
     revision INTEGER NOT NULL,
     -- Of the definition as it was read, so that an unchanged table costs no write.
     digest INTEGER NOT NULL,
+    -- Of what the definition was made from, so that an unchanged table need not even be read.
+    fingerprint INTEGER,
     is_view INTEGER NOT NULL,
     changed_at INTEGER NOT NULL,
     columns_since INTEGER NOT NULL,
@@ -45,7 +45,6 @@ CREATE TABLE tables (
     definition BLOB NOT NULL
 );
 CREATE INDEX tables_by_revision ON tables (revision);
-CREATE INDEX tables_by_bare_name ON tables (bare_name);
 CREATE INDEX missing_tables ON tables (name) WHERE missing_since IS NOT NULL;
 
 -- Tables that left without Glue confirming it, so that their return is no change. Here a name is its digest.
@@ -81,12 +80,20 @@ CREATE TABLE past_metrics (
 
 CREATE TABLE changes (revision INTEGER PRIMARY KEY, at INTEGER NOT NULL, change BLOB NOT NULL);
 
--- Runs that differ only in their literals share a row, whose id is a digest of its content.
-CREATE TABLE statements (id INTEGER PRIMARY KEY, last_day INTEGER NOT NULL, summary BLOB NOT NULL, sql BLOB NOT NULL);
+-- Runs that differ only in their literals share a row, which is found by a digest of its content.
+CREATE TABLE statements (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    digest INTEGER NOT NULL,
+    last_day INTEGER NOT NULL,
+    summary BLOB NOT NULL,
+    sql BLOB NOT NULL
+);
 
 CREATE TABLE queries (
     revision INTEGER PRIMARY KEY,
-    id TEXT NOT NULL UNIQUE,
+    -- Of its id.
+    digest INTEGER NOT NULL,
+    id TEXT NOT NULL,
     workgroup TEXT NOT NULL,
     started_at INTEGER NOT NULL,
     finished_at INTEGER NOT NULL,
@@ -107,12 +114,15 @@ CREATE TABLE workgroups (name TEXT PRIMARY KEY, history_window BLOB NOT NULL) WI
 CREATE TABLE history_progress (revision INTEGER PRIMARY KEY, at INTEGER NOT NULL, progress BLOB NOT NULL);
 
 -- Traces and their resolved origins, shared like statements.
-CREATE TABLE traces (id INTEGER PRIMARY KEY, last_day INTEGER NOT NULL, content BLOB NOT NULL);
+CREATE TABLE traces (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, digest INTEGER NOT NULL, last_day INTEGER NOT NULL, content BLOB NOT NULL
+);
 
 -- Successful statements that fill, create, alter, rename or drop a table. Here a name is its digest.
 CREATE TABLE writes (
-    id INTEGER PRIMARY KEY,
-    query INTEGER NOT NULL UNIQUE,
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    -- Of its query's id.
+    digest INTEGER NOT NULL,
     at INTEGER NOT NULL,
     target INTEGER NOT NULL,
     starts_afresh INTEGER NOT NULL,
@@ -130,6 +140,18 @@ CREATE INDEX stale_writes ON writes (at) WHERE is_stale;
 CREATE TABLE write_sources (
     source INTEGER NOT NULL, at INTEGER NOT NULL, write INTEGER NOT NULL, PRIMARY KEY (source, at, write)
 ) WITHOUT ROWID;
+
+-- Finds the rows of four tables, up to the marks in `indexed_through`. See digest_index.rs.
+-- With a constraint that could fail, SQLite would keep a copy in memory of each page that a batch changes.
+CREATE TABLE digests (digest INTEGER PRIMARY KEY, row INTEGER);
+CREATE TABLE indexed_through (
+    queries INTEGER NOT NULL, statements INTEGER NOT NULL, writes INTEGER NOT NULL, traces INTEGER NOT NULL
+);
+INSERT INTO indexed_through VALUES (0, 0, 0, 0);
+CREATE TRIGGER queries_deleted AFTER DELETE ON queries BEGIN DELETE FROM digests WHERE digest = old.digest; END;
+CREATE TRIGGER statements_deleted AFTER DELETE ON statements BEGIN DELETE FROM digests WHERE digest = old.digest; END;
+CREATE TRIGGER writes_deleted AFTER DELETE ON writes BEGIN DELETE FROM digests WHERE digest = old.digest; END;
+CREATE TRIGGER traces_deleted AFTER DELETE ON traces BEGIN DELETE FROM digests WHERE digest = old.digest; END;
 
 -- Tables whose edges must be worked out again from their writes.
 CREATE TABLE stale_lineage (name TEXT PRIMARY KEY) WITHOUT ROWID;

@@ -12,16 +12,19 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::Error;
 
-/// Each takes three descriptors and up to 1 MiB of cached pages.
+/// Each takes three descriptors and up to 2 MiB of cached pages.
 const MAX_OPEN_FILES: usize = 32;
 /// A reader in another process holds a lock only for a moment.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// `secure_delete` overwrites what a stricter policy removes. The journal is folded into the file
-/// only at 16 MiB, as that waits for the disk.
+/// only at 16 MiB, as that waits for the disk. It is emptied when the file is closed.
 const PRAGMAS: &str =
-    "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-    PRAGMA cache_size = -1024; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
-    PRAGMA wal_autocheckpoint = 2048; PRAGMA journal_size_limit = 0;";
+    "PRAGMA page_size = 4096; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+    PRAGMA cache_size = -2048; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
+    PRAGMA wal_autocheckpoint = 4096;";
+
+/// Runs on each new connection to a file, in a transaction.
+pub(crate) type Prepare = fn(&Connection, &Path) -> Result<(), Error>;
 
 /// Bounds the SQLite files that a process has open. Clones share the bound.
 #[derive(Clone, Default)]
@@ -50,6 +53,7 @@ impl OpenFiles {
 pub(crate) struct SqliteFile {
     path: PathBuf,
     is_read_only: bool,
+    prepare: Prepare,
     connection: Mutex<Option<Connection>>,
     is_damaged: AtomicBool,
     open_files: OpenFiles,
@@ -57,10 +61,16 @@ pub(crate) struct SqliteFile {
 
 impl SqliteFile {
     /// The file must exist, so that one which is deleted later does not come back empty.
-    pub fn new(path: PathBuf, is_read_only: bool, open_files: &OpenFiles) -> Arc<Self> {
+    pub fn new(
+        path: PathBuf,
+        is_read_only: bool,
+        prepare: Prepare,
+        open_files: &OpenFiles,
+    ) -> Arc<Self> {
         Arc::new(Self {
             path,
             is_read_only,
+            prepare,
             connection: Mutex::new(None),
             is_damaged: AtomicBool::new(false),
             open_files: open_files.clone(),
@@ -136,15 +146,19 @@ impl SqliteFile {
             )));
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(&self.path, flags)?;
+        let mut connection = Connection::open_with_flags(&self.path, flags)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(96);
         connection.execute_batch(if self.is_read_only {
-            "PRAGMA query_only = ON"
+            "PRAGMA temp_store = MEMORY"
         } else {
             PRAGMAS
         })?;
+        let transaction = connection.transaction()?;
+        (self.prepare)(&transaction, &self.path)?;
+        transaction.commit()?;
+        connection.pragma_update(None, "query_only", self.is_read_only)?;
         self.open_files.add(self);
         Ok(connection)
     }

@@ -4,13 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::TempDir;
+use tokio::sync::Semaphore;
 
 use crate::folder::{create_database_file, ignore_missing};
-use crate::sqlite::{SqliteFile, with_journals};
-use crate::{ConnectionFolder, Error, OpenFiles, Spool, Transaction};
+use crate::sqlite::{Prepare, SqliteFile, with_journals};
+use crate::{ConnectionFolder, Error, OpenFiles, Spool, Transaction, digest_index};
 
 /// The statements that bring a store from each version to the next. The first makes it.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+
+/// One transaction runs at a time, so more threads than this would only wait for their turn.
+const MAX_THREADS: usize = 4;
 
 /// The place of a write in the order of all writes to one store. The first is 1.
 pub type Revision = i64;
@@ -20,6 +24,7 @@ pub struct Store {
     file: Arc<SqliteFile>,
     /// Names this opening of the store. See [`Transaction::has_revision`].
     epoch: String,
+    threads: Arc<Semaphore>,
     _temporary_folder: Option<TempDir>,
 }
 
@@ -47,13 +52,15 @@ impl Store {
         folder: &ConnectionFolder,
         open_files: &OpenFiles,
     ) -> Result<Option<Arc<Self>>, Error> {
-        let file = SqliteFile::new(folder.store_path(), true, open_files);
+        let prepare: Prepare = |sqlite, _| digest_index::open_for_reader(sqlite);
+        let file = SqliteFile::new(folder.store_path(), true, prepare, open_files);
         if !file.is_intact() || file.transact(|sqlite| version_of(sqlite))? != MIGRATIONS.len() {
             return Ok(None);
         }
         Ok(Some(Arc::new(Self {
             file,
             epoch: String::new(),
+            threads: Arc::new(Semaphore::new(MAX_THREADS)),
             _temporary_folder: None,
         })))
     }
@@ -71,15 +78,17 @@ impl Store {
 
     fn open_at(path: PathBuf, open_files: &OpenFiles) -> Result<Self, Error> {
         create_database_file(&path)?;
-        let file = SqliteFile::new(path, false, open_files);
+        let prepare: Prepare = |sqlite, path| {
+            migrate(sqlite, path)?;
+            digest_index::open_for_writer(sqlite)
+        };
+        let file = SqliteFile::new(path, false, prepare, open_files);
         let epoch = uuid::Uuid::new_v4().to_string();
-        file.transact(|sqlite| {
-            migrate(sqlite, file.path())?;
-            Transaction::new(sqlite).begin_epoch(&epoch)
-        })?;
+        file.transact(|sqlite| Transaction::new(sqlite).begin_epoch(&epoch))?;
         Ok(Self {
             file,
             epoch,
+            threads: Arc::new(Semaphore::new(MAX_THREADS)),
             _temporary_folder: None,
         })
     }
@@ -141,7 +150,12 @@ impl Store {
     ) -> Result<T, Error> {
         let store = self.clone();
         let span = tracing::Span::current();
-        let done = tokio::task::spawn_blocking(move || span.in_scope(|| work(&store))).await;
+        let permit = self.threads.clone().acquire_owned().await;
+        let run = move || {
+            let _permit = permit;
+            span.in_scope(|| work(&store))
+        };
+        let done = tokio::task::spawn_blocking(run).await;
         done.unwrap_or(Err(Error::Internal))
     }
 

@@ -7,7 +7,8 @@ use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{
-    Blob, Bytes, Key, Millis, compress, digest, digest_bytes, encode, key_after, key_range,
+    Blob, Bytes, Key, Millis, compress, decode, digest_bytes, encode, encode_after, key_after,
+    key_range,
 };
 use crate::{Error, Page, Revision, Transaction};
 
@@ -44,9 +45,10 @@ pub struct ViewSource {
     pub sql_digest: i64,
 }
 
+/// Some readers decode only its columns, or only the two fields after them.
 #[derive(Deserialize)]
-pub(crate) struct Definition {
-    pub columns: Vec<Column>,
+struct Definition {
+    columns: Vec<Column>,
     sql: Option<String>,
     constraints: Vec<Constraint>,
     view: Option<ViewSource>,
@@ -68,6 +70,8 @@ pub struct ListedTable {
 /// What a listing records of a table, beside its definition. A change to it is not delivered.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListingState {
+    /// Stands for all that its definition was made from. `None` where that cannot be told without reading it.
+    pub fingerprint: Option<i64>,
     /// How often Glue's entry has been replaced.
     pub version: Option<u32>,
     /// Whether it belongs to another account or region, or to a federated source.
@@ -96,14 +100,16 @@ impl EncodedTable {
         unless_digest: Option<i64>,
     ) -> Option<Self> {
         let object = encode(&table.object);
-        let mut definition = encode(&table.columns);
-        let columns_bytes = definition.len();
-        definition.extend(encode(&(&table.sql, &table.constraints, view)));
+        // The columns take about as much room as the DDL that repeats them.
+        let sql_bytes = table.sql.as_ref().map_or(0, String::len);
+        let columns = encode_after(Vec::with_capacity(2 * sql_bytes), &table.columns);
+        let columns_bytes = columns.len();
+        let definition = encode_after(columns, &(&table.sql, &table.constraints, view));
         let digest = digest_bytes(&[&object, &definition]);
         (Some(digest) != unless_digest).then(|| Self {
             digest,
             columns_bytes,
-            sql_bytes: table.sql.as_ref().map_or(0, String::len),
+            sql_bytes,
             object: compress(&object),
             definition: compress(&definition),
         })
@@ -175,6 +181,34 @@ impl Transaction<'_> {
         })
     }
 
+    /// As [`Self::tables_by_name`], but only their columns, which is quicker.
+    pub fn columns_by_name(
+        &self,
+        after: Option<&TableName>,
+    ) -> Result<Vec<(TableName, Vec<Column>)>, Error> {
+        let sql = "SELECT name, definition FROM tables WHERE name > ?1 ORDER BY name";
+        self.page(sql, [Key(&key_after(after))], |row| {
+            Ok((row.get::<_, Key<_>>(0)?.0, row.get::<_, Blob<_>>(1)?.0))
+        })
+    }
+
+    /// As [`Self::tables_by_name`], but without their columns, which is quicker.
+    pub fn tables_without_columns(&self, after: Option<&TableName>) -> Result<Vec<Table>, Error> {
+        let sql = "SELECT name, object, definition, columns_bytes FROM tables WHERE name > ?1 ORDER BY name";
+        self.page(sql, [Key(&key_after(after))], |row| {
+            let Bytes(definition) = row.get(2)?;
+            let rest = definition.get(row.get::<_, u32>(3)? as usize..);
+            let (sql, constraints) = decode(rest.unwrap_or_default())?;
+            Ok(Table {
+                name: row.get::<_, Key<_>>(0)?.0,
+                object: row.get::<_, Blob<_>>(1)?.0,
+                columns: Vec::new(),
+                sql,
+                constraints,
+            })
+        })
+    }
+
     /// A page of the tables and views that last changed after `after`, and no later than `through`.
     pub fn tables_by_revision(
         &self,
@@ -217,21 +251,27 @@ impl Transaction<'_> {
 
     /// Whether any database has a table of this name.
     pub fn has_table_called(&self, bare_name: &str) -> Result<bool, Error> {
-        let found = self.value::<bool>(
-            "SELECT 1 FROM tables WHERE bare_name = ?1",
-            [digest(bare_name)],
-        )?;
-        Ok(found.is_some())
+        // It steps from database to database. An index for this would double the time of a first listing's writes.
+        let sql = "SELECT name FROM tables WHERE name >= ?1 ORDER BY name LIMIT 1";
+        let mut next_key = String::new();
+        while let Some(Key::<TableName>(first)) = self.value(sql, [&next_key])? {
+            if self.is_view(&first.parent().table(bare_name))?.is_some() {
+                return Ok(true);
+            }
+            next_key = key_range(first.parent()).1;
+        }
+        Ok(false)
     }
 
     /// What a listing needs to know of a table.
     pub fn listed_table(&self, name: &TableName) -> Result<Option<ListedTable>, Error> {
-        let sql = "SELECT id, digest, version, metadata, missing_since IS NOT NULL, is_degraded, is_foreign FROM tables WHERE name = ?1";
+        let sql = "SELECT id, digest, version, metadata, missing_since IS NOT NULL, is_degraded, is_foreign, fingerprint FROM tables WHERE name = ?1";
         self.row(sql, [Key(name)], |row| {
             Ok(ListedTable {
                 id: row.get(0)?,
                 digest: row.get(1)?,
                 listing_state: ListingState {
+                    fingerprint: row.get(7)?,
                     version: row.get(2)?,
                     is_foreign: row.get(6)?,
                     is_degraded: row.get(5)?,
@@ -249,18 +289,19 @@ impl Transaction<'_> {
         encoded: &EncodedTable,
         changed_at: Time,
         columns_since: Time,
+        listing_state: &ListingState,
     ) -> Result<TableId, Error> {
-        let revision = self.next_revision()?;
-        let sql = "INSERT INTO tables (name, bare_name, revision, digest, is_view, changed_at, columns_since,
-                                       columns_bytes, sql_bytes, object, definition)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
-                   ON CONFLICT DO UPDATE SET (revision, digest, is_view, changed_at, columns_since,
-                       columns_bytes, sql_bytes, object, definition) = (?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
-                   RETURNING id";
+        const COLUMNS: &str = "name, revision, digest, is_view, changed_at, columns_since, columns_bytes, sql_bytes,
+                               object, definition, version, is_degraded, metadata, is_foreign, fingerprint";
+        const VALUES: &str = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15";
+        let stored = self.value("SELECT id FROM tables WHERE name = ?1", [Key(&table.name)])?;
+        let sql = match stored {
+            None => format!("INSERT INTO tables ({COLUMNS}) VALUES ({VALUES})"),
+            Some(_) => format!("UPDATE tables SET ({COLUMNS}) = ({VALUES}) WHERE name = ?1"),
+        };
         let values = (
             Key(&table.name),
-            digest(table.name.table()),
-            revision,
+            self.next_revision()?,
             encoded.digest,
             table.object.kind != ObjectKind::Table,
             Millis(changed_at),
@@ -269,13 +310,20 @@ impl Transaction<'_> {
             encoded.sql_bytes as i64,
             &encoded.object,
             &encoded.definition,
+            listing_state.version,
+            listing_state.is_degraded,
+            listing_state.metadata.as_deref().map(compress),
+            listing_state.is_foreign,
+            listing_state.fingerprint,
         );
-        Ok(self.value(sql, values)?.unwrap_or_default())
+        self.execute(&sql, values)?;
+        Ok(stored.unwrap_or_else(|| self.last_inserted_row()))
     }
 
     /// Records that a listing met the table. Its revision stays.
     pub fn set_listed(&mut self, id: TableId, listing_state: &ListingState) -> Result<(), Error> {
-        let sql = "UPDATE tables SET (version, is_degraded, metadata, is_foreign, missing_since) = (?2, ?3, ?4, ?5, NULL) WHERE id = ?1";
+        let sql = "UPDATE tables SET (version, is_degraded, metadata, is_foreign, fingerprint, missing_since)
+                   = (?2, ?3, ?4, ?5, ?6, NULL) WHERE id = ?1";
         let metadata = listing_state.metadata.as_deref().map(compress);
         self.execute(
             sql,
@@ -285,57 +333,10 @@ impl Transaction<'_> {
                 listing_state.is_degraded,
                 metadata,
                 listing_state.is_foreign,
+                listing_state.fingerprint,
             ),
         )
         .map(drop)
-    }
-
-    /// A database's tables other than `seen`, which must be sorted.
-    pub fn tables_except(
-        &self,
-        database: &DatabaseName,
-        seen: &[TableId],
-    ) -> Result<Vec<TableName>, Error> {
-        let mut names = Vec::new();
-        let sql = "SELECT id, name FROM tables WHERE name >= ?1 AND name < ?2";
-        self.each_row(sql, key_range(database), |row| {
-            if seen.binary_search(&row.get(0)?).is_err() {
-                names.push(row.get::<_, Key<_>>(1)?.0);
-            }
-            Ok(true)
-        })?;
-        Ok(names)
-    }
-
-    /// Records that a listing lacked the table, unless an earlier one did too.
-    pub fn mark_missing(&mut self, name: &TableName, now: Time) -> Result<(), Error> {
-        let sql = "UPDATE tables SET missing_since = ?2 WHERE name = ?1 AND missing_since IS NULL";
-        self.execute(sql, (Key(name), Millis(now))).map(drop)
-    }
-
-    /// A database's tables that listings have lacked since before `cutoff`.
-    pub fn missing_tables(
-        &self,
-        database: &DatabaseName,
-        cutoff: Time,
-    ) -> Result<Vec<TableName>, Error> {
-        let (first, end) = key_range(database);
-        let sql = "SELECT name FROM tables WHERE name >= ?1 AND name < ?2 AND missing_since IS NOT NULL AND missing_since < ?3";
-        self.rows(sql, (first, end, Millis(cutoff)), |row| {
-            Ok(row.get::<_, Key<_>>(0)?.0)
-        })
-    }
-
-    /// Records that a table left the store although Glue did not confirm its drop.
-    pub fn add_unconfirmed_drop(&mut self, name: &TableName, now: Time) -> Result<(), Error> {
-        let sql = "REPLACE INTO unconfirmed_drops VALUES (?1, ?2)";
-        self.execute(sql, (digest(name), Millis(now))).map(drop)
-    }
-
-    /// Removes that record, and tells whether there was one.
-    pub fn take_unconfirmed_drop(&mut self, name: &TableName) -> Result<bool, Error> {
-        let sql = "DELETE FROM unconfirmed_drops WHERE name = ?1";
-        Ok(self.execute(sql, [digest(name)])? > 0)
     }
 
     /// Removes a table with its numbers.

@@ -18,6 +18,7 @@ pub struct Transaction<'a> {
     sqlite: &'a mut Connection,
     /// The last revision that this transaction handed out.
     last_revision: Option<Revision>,
+    pub(crate) has_new_digests: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -25,6 +26,7 @@ impl<'a> Transaction<'a> {
         Self {
             sqlite,
             last_revision: None,
+            has_new_digests: false,
         }
     }
 
@@ -45,12 +47,24 @@ impl<'a> Transaction<'a> {
         Ok(next)
     }
 
-    /// Saves the last revision.
+    /// Saves the last revision, and a full batch of digests.
     pub(crate) fn finish(&mut self) -> Result<(), Error> {
         if let Some(revision) = self.last_revision {
             self.execute("UPDATE clock SET revision = ?1", [revision])?;
         }
+        if self.has_new_digests {
+            self.write_digests_if_many()?;
+        }
         Ok(())
+    }
+
+    pub(crate) fn execute_batch(&mut self, sql: &str) -> Result<(), Error> {
+        Ok(self.sqlite.execute_batch(sql)?)
+    }
+
+    /// The id of the row that was last inserted. `RETURNING` takes several times as long as an insert.
+    pub(crate) fn last_inserted_row(&self) -> i64 {
+        self.sqlite.last_insert_rowid()
     }
 
     /// Gives the number of rows changed.

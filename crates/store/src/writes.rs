@@ -6,6 +6,7 @@ use athena_agent_model::{DatabaseName, Lineage, TableName, Time, Upstream};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
+use crate::digest_index::ROW_WITH_DIGEST;
 use crate::encoding::{Blob, Key, Millis, compress, digest, digest_bytes, encode};
 use crate::retention::day_of;
 use crate::{Error, Transaction};
@@ -75,6 +76,10 @@ impl Write {
     }
 }
 
+fn digest_of_write(query_id: &str) -> i64 {
+    digest(&("write", query_id))
+}
+
 impl Transaction<'_> {
     /// Stores a write as stale, unless that of this query is there. Tells whether it was new.
     pub fn add_write(
@@ -83,21 +88,23 @@ impl Transaction<'_> {
         at: Time,
         trace: &WriteTrace,
     ) -> Result<bool, Error> {
+        let query = digest_of_write(query_id);
+        let sql = format!("SELECT 1 FROM writes WHERE id = {ROW_WITH_DIGEST}");
+        if self.value::<bool>(&sql, [query])?.is_some() {
+            return Ok(false);
+        }
         let trace_id = self.put_trace(trace, at)?;
-        let sql = "INSERT INTO writes (query, at, target, starts_afresh, trace, is_stale) VALUES (?1, ?2, ?3, ?4, ?5, 1)
-                   ON CONFLICT DO NOTHING RETURNING id";
+        let sql = "INSERT INTO writes (digest, at, target, starts_afresh, trace, is_stale) VALUES (?1, ?2, ?3, ?4, ?5, 1)";
         let is_new_table = matches!(trace.effect, WriteEffect::Create | WriteEffect::Rename);
         let values = (
-            digest(query_id),
+            query,
             Millis(at),
             digest(&trace.target),
             is_new_table,
             trace_id,
         );
-        let added = self.value::<WriteId>(sql, values)?;
-        let Some(id) = added else {
-            return Ok(false);
-        };
+        self.execute(sql, values)?;
+        let id = self.index_new_row(query)?;
         let swap_target = trace.target.dbt_swap_target();
         for source in trace
             .upstreams
@@ -135,24 +142,21 @@ impl Transaction<'_> {
 
     fn put_trace(&mut self, content: &impl Serialize, at: Time) -> Result<i64, Error> {
         let encoded = encode(content);
-        let id = digest_bytes(&[&encoded]);
+        let digest = digest_bytes(&[b"trace", &encoded]);
         let day = day_of(at);
-        match self.value::<i64>("SELECT last_day FROM traces WHERE id = ?1", [id])? {
-            Some(last_day) if last_day >= day => 0,
-            Some(_) => self.execute("UPDATE traces SET last_day = ?2 WHERE id = ?1", [id, day])?,
-            None => self.execute(
-                "INSERT INTO traces VALUES (?1, ?2, ?3)",
-                (id, day, compress(&encoded)),
-            )?,
-        };
-        Ok(id)
+        if let Some(id) = self.use_shared_row("traces", digest, day)? {
+            return Ok(id);
+        }
+        let values = (digest, day, compress(&encoded));
+        self.execute("INSERT INTO traces VALUES (NULL, ?1, ?2, ?3)", values)?;
+        self.index_new_row(digest)
     }
 
     /// The write that a query made, if it made one.
     pub fn write_of(&self, query_id: &str) -> Result<Option<Write>, Error> {
         self.row(
-            &format!("{RECORD} WHERE query = ?1"),
-            [digest(query_id)],
+            &format!("{RECORD} WHERE w.id = {ROW_WITH_DIGEST}"),
+            [digest_of_write(query_id)],
             Write::read,
         )
     }

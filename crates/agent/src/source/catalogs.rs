@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use athena_agent_engine::source::Discovery;
 use athena_agent_engine::{SourceError, SourceErrorKind};
-use athena_agent_model::{DatabaseName, Pattern};
+use athena_agent_model::{DEFAULT_CATALOG, DatabaseName, Pattern};
 use athena_agent_scraper::{Catalog, Database, Scraper};
+use futures::{FutureExt, try_join};
 use parking_lot::Mutex;
 
 use super::source_error;
@@ -27,12 +28,18 @@ impl Catalogs {
     }
 
     pub async fn discover(&self) -> Result<Discovery, SourceError> {
-        let catalogs = self.scraper.catalogs().await.map_err(source_error)?;
+        let early = self.scraper.own_databases_early().map(Ok);
+        let (catalogs, early) = try_join!(self.scraper.catalogs(), early).map_err(source_error)?;
+        let mut early = early.transpose();
         let mut discovery = Discovery::default();
         let mut failures = catalogs.failed;
         let mut federated = HashMap::new();
         for catalog in &catalogs.found {
-            match self.scraper.databases(catalog).await {
+            let listed = match early.take_if(|_| catalog.name == DEFAULT_CATALOG) {
+                Some(listed) => listed,
+                None => self.scraper.databases(catalog).await,
+            };
+            match listed {
                 Ok(databases) => {
                     discovery.catalogs.push(catalog.name.to_lowercase());
                     for database in databases {

@@ -33,12 +33,20 @@ impl Entry for ListedEntry {
         self.entry.name()
     }
 
+    fn fingerprint(&self) -> Option<i64> {
+        // Metadata that was stored in another layout must be written again.
+        let fingerprint = self.scraper.fingerprint(&self.entry)?;
+        Some(fingerprint.cast_signed() ^ i64::from(encoding::LAYOUT))
+    }
+
     async fn describe(self: Box<Self>, metadata: Option<Vec<u8>>) -> Described {
+        let fingerprint = self.fingerprint();
         let previous = metadata.as_deref().and_then(encoding::decode);
         let found = self.scraper.describe(self.entry, previous).await;
         let metadata = Some(&found.facts).filter(|metadata| !metadata.is_empty());
         Described {
             listing_state: ListingState {
+                fingerprint,
                 version: found.version,
                 is_foreign: found.is_foreign,
                 is_degraded: found.is_degraded,

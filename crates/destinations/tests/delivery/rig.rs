@@ -55,7 +55,9 @@ impl Rig {
 
     pub fn put_table(&self, table: &Table) {
         let encoded = EncodedTable::new(table, None, None).unwrap();
-        self.write(|store| store.put_table(table, &encoded, self.now, self.now));
+        self.write(|store| {
+            store.put_table(table, &encoded, self.now, self.now, &Default::default())
+        });
     }
 
     pub fn put_lineage(&self, source: LineageSource, downstream: &str, upstreams: Vec<Upstream>) {

@@ -30,9 +30,10 @@ use crate::collection::Collection;
 use crate::privacy::{ResolvedScope, apply_policy};
 use crate::source::Discovery;
 
-/// Lists every database, and drops what Glue confirms to be gone.
-pub(crate) async fn list_all(collection: &Collection) -> Result<(), Error> {
-    let (listing, discovery) = begin(collection, Scope::default()).await?;
+/// Lists every database that the source has `found`, and drops what Glue confirms to be gone.
+pub(crate) async fn list_all(collection: &Collection, found: Discovery) -> Result<(), Error> {
+    let discovery = narrow(collection, found, &Scope::default()).await?;
+    let listing = begin(collection, Scope::default()).await?;
     let remembered = collection
         .connection
         .checkpoints
@@ -82,7 +83,8 @@ pub(crate) async fn list_all(collection: &Collection) -> Result<(), Error> {
     };
     let listed: Vec<_> = stream::iter(names)
         .map(read)
-        .buffer_unordered(collection.settings().concurrency)
+        // The source bounds the calls in flight. With twice as many databases, none waits for a page to be stored.
+        .buffer_unordered(2 * collection.settings().concurrency)
         .try_collect()
         .await?;
     outcomes.extend(listed);
@@ -101,7 +103,8 @@ pub(crate) async fn list_all(collection: &Collection) -> Result<(), Error> {
 
 /// Reads the tables that lie `within` a filter, and drops none.
 pub(crate) async fn list_some(collection: &Collection, within: Scope) -> Result<(), Error> {
-    let (listing, discovery) = begin(collection, within).await?;
+    let discovery = discover(collection, &within).await?;
+    let listing = begin(collection, within).await?;
     let read = |name: DatabaseName| {
         let listing = listing.clone();
         spawn(async move {
@@ -121,7 +124,14 @@ pub(crate) async fn list_some(collection: &Collection, within: Scope) -> Result<
 
 /// The databases in scope that lie `within` a filter. It fails if no catalog can be read at all.
 pub(crate) async fn discover(collection: &Collection, within: &Scope) -> Result<Discovery, Error> {
-    let mut discovery = collection.source().databases().await?;
+    narrow(collection, collection.source().databases().await?, within).await
+}
+
+async fn narrow(
+    collection: &Collection,
+    mut discovery: Discovery,
+    within: &Scope,
+) -> Result<Discovery, Error> {
     if discovery.catalogs.is_empty()
         && let Some((_, error)) = discovery.failures.pop()
     {
@@ -151,8 +161,7 @@ pub(crate) async fn discover(collection: &Collection, within: &Scope) -> Result<
     Ok(discovery)
 }
 
-async fn begin(collection: &Collection, within: Scope) -> Result<(Arc<Listing>, Discovery), Error> {
-    let discovery = discover(collection, &within).await?;
+async fn begin(collection: &Collection, within: Scope) -> Result<Arc<Listing>, Error> {
     let (databases, status) = collection
         .store
         .read(|store| Ok((store.databases()?, store.singleton::<CatalogStatus>()?)))
@@ -178,7 +187,7 @@ async fn begin(collection: &Collection, within: Scope) -> Result<(Arc<Listing>, 
         deferred: Mutex::new(collection.store.spool()),
         absent_view_inputs: Mutex::default(),
     };
-    Ok((Arc::new(listing), discovery))
+    Ok(Arc::new(listing))
 }
 
 async fn in_scope(
@@ -236,7 +245,7 @@ fn unknown_catalogs(listing: &Listing, discovery: &Discovery) -> Vec<UnknownPart
 async fn finish(collection: &Collection, unknown: Vec<UnknownPart>) -> Result<(), Error> {
     let is_unexplained = collection.write(move |collection, store| {
         let revision = store.revision()?;
-        let is_empty = store.objects_by_name(None)?.is_empty();
+        let is_empty = store.table_count()? == 0;
         store.update_singleton(|status: &mut CatalogStatus| {
             status.first_listed_at.get_or_insert(collection.began);
             status.listed_at = Some(collection.began);

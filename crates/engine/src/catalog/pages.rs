@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use athena_agent_model::{DatabaseName, Scope, TableName, Time};
-use athena_agent_store::{DatabaseState, ListedTable, Spool, TableId};
-use futures::{StreamExt, stream};
+use athena_agent_store::{DatabaseState, ListedTable, Spool, Store, TableId};
+use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::tables::{Arrival, PendingTable};
 use crate::collection::Collection;
-use crate::source::{Described, TablePage};
+use crate::source::{Described, Entry, TablePage};
 use crate::{Error, SourceError};
 
 /// One pass over Glue.
@@ -55,17 +55,35 @@ impl Listing {
         let TablePage { mut entries, links } = page;
         entries.retain(|entry| self.within.contains(entry.name()));
         let names: Vec<_> = entries.iter().map(|entry| entry.name().clone()).collect();
-        let stored: Vec<_> = collection
+        let stored: Vec<Option<ListedTable>> = collection
             .store
             .read(move |store| names.iter().map(|name| store.listed_table(name)).collect())
             .await?;
-        let describe = |(entry, stored): (Box<dyn crate::source::Entry>, Option<ListedTable>)| async move {
+        let has_scope = !collection.policy().scope.is_everything();
+        let mut seen = Vec::new();
+        let mut describing = Vec::new();
+        for (entry, stored) in entries.into_iter().zip(stored) {
+            // Whether one of dbt's copies is in scope is decided anew in each listing.
+            let is_settled = !(has_scope && entry.name().is_dbt_copy());
+            if let Some(stored) = &stored
+                && is_settled
+                && is_unchanged(&*entry, stored)
+            {
+                seen.push(stored.id);
+                continue;
+            }
             let metadata = stored
                 .as_ref()
                 .and_then(|stored| stored.listing_state.metadata.clone());
-            (entry.describe(metadata).await, stored)
-        };
-        let describing: Vec<_> = entries.into_iter().zip(stored).map(describe).collect();
+            describing.push(
+                entry
+                    .describe(metadata)
+                    .map(|described| (described, stored)),
+            );
+        }
+        if describing.is_empty() && links.is_empty() {
+            return Ok(seen);
+        }
         let described: Vec<_> = stream::iter(describing)
             .buffer_unordered(collection.settings().concurrency)
             .collect()
@@ -77,15 +95,14 @@ impl Listing {
             collection.counters.add_table_problem(problem);
         }
         let listing = self.clone();
-        Ok(collection
-            .store
-            .run(move |store| listing.write_page(store, described, &links))
-            .await?)
+        let write = move |store: &Store| listing.write_page(store, described, &links);
+        seen.extend(collection.store.run(write).await?);
+        Ok(seen)
     }
 
     fn write_page(
         &self,
-        store: &athena_agent_store::Store,
+        store: &Store,
         described: Vec<(Described, Option<ListedTable>)>,
         links: &[(TableName, TableName)],
     ) -> Result<Vec<TableId>, athena_agent_store::Error> {
@@ -121,4 +138,9 @@ impl Listing {
         })?;
         Ok(seen)
     }
+}
+
+fn is_unchanged(entry: &dyn Entry, stored: &ListedTable) -> bool {
+    let last = stored.listing_state.fingerprint;
+    !stored.is_missing && last.is_some() && last == entry.fingerprint()
 }

@@ -91,7 +91,9 @@ impl PendingTable {
             (Some(encoded), _) => self.store_definition(listing, store, encoded)?,
             (None, stored) => stored.as_ref().map_or(0, |stored| stored.id),
         };
-        store.set_listed(id, &self.arrival.listing_state)?;
+        if self.stored.is_some() {
+            store.set_listed(id, &self.arrival.listing_state)?;
+        }
         if self.stored.is_some()
             && (self.arrival.listing_state.metadata.is_none()
                 || self.arrival.table.object.kind == ObjectKind::View)
@@ -118,7 +120,11 @@ impl PendingTable {
             .filter(|at| *at <= now && Some(*at) >= last_listed)
             .unwrap_or(now);
         let recorder = ChangeRecorder::new(&table.name, changed_at);
-        match self.stored.as_ref().zip(store.table(&table.name)?) {
+        let old = match &self.stored {
+            Some(stored) => store.table(&table.name)?.map(|old| (stored, old)),
+            None => None,
+        };
+        match old {
             Some((stored, old)) => {
                 if !stored.listing_state.is_degraded && !self.arrival.listing_state.is_degraded {
                     for difference in differences(&old, table, self.view.as_ref()) {
@@ -133,6 +139,7 @@ impl PendingTable {
                     store.mark_writes_stale(&table.name)?;
                 }
             }
+            None if listing.is_first => {}
             None => {
                 let was_unreadable = database.is_some() && last_listed.is_none();
                 let was_hidden = store.take_unconfirmed_drop(&table.name)?
@@ -143,7 +150,7 @@ impl PendingTable {
                     self.arrival.is_in_lake_formation || self.arrival.listing_state.is_foreign;
                 let was_granted = needs_grant
                     && previous_listing.is_some_and(|at| created_at < at - LISTING_DELAY);
-                if !listing.is_first && !was_unreadable && !was_hidden && !was_granted {
+                if !was_unreadable && !was_hidden && !was_granted {
                     let kind = Some(kind_label(table).to_owned());
                     ChangeRecorder::new(&table.name, created_at)
                         .record(store, Difference::new(ChangeKind::TableCreated, None, kind))?;
@@ -166,7 +173,13 @@ impl PendingTable {
                 .min(now);
             store.remove_lookup(&table.name)?;
         }
-        store.put_table(table, encoded, changed_at, columns_since)
+        store.put_table(
+            table,
+            encoded,
+            changed_at,
+            columns_since,
+            &self.arrival.listing_state,
+        )
     }
 }
 

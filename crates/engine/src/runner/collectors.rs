@@ -108,15 +108,21 @@ struct Listed {
 }
 
 async fn list(pipeline: &Arc<Pipeline>, attempt: &Attempt, is_for_catalog: bool) -> Listed {
-    let work = move |collection: Collection| async move {
-        catalog::list_all(&collection).await?;
-        if is_for_catalog {
-            catalog::publish(&collection).await?;
-            record_collected(&collection, Cycle::Catalog).await?;
+    let source = pipeline.connection.source.clone();
+    let databases = async move { source.databases().await }.boxed().shared();
+    let meanwhile = databases.clone().map(drop);
+    let work = move |collection: Collection| {
+        let databases = databases.clone();
+        async move {
+            catalog::list_all(&collection, databases.await?).await?;
+            if is_for_catalog {
+                catalog::publish(&collection).await?;
+                record_collected(&collection, Cycle::Catalog).await?;
+            }
+            Ok(())
         }
-        Ok(())
     };
-    let outcome = collect(pipeline, attempt, work).await;
+    let outcome = collect(pipeline, attempt, meanwhile, work).await;
     Listed {
         report: report_of(pipeline, attempt, &outcome),
         collection: outcome.ok(),
@@ -179,16 +185,17 @@ pub(super) async fn collect_history(pipeline: Arc<Pipeline>, is_listing_idle: wa
                 record_collected(&collection, Cycle::QueryLogs).await
             }
         };
-        let outcome = collect(&pipeline, &attempt, work).await;
+        let outcome = collect(&pipeline, &attempt, async {}, work).await;
         let report = report_of(&pipeline, &attempt, &outcome);
         pipeline.finish(attempt, report);
     }
 }
 
-/// Runs `work`, and once more on a new store if it met a damaged one.
+/// Runs `work`, and once more on a new store if it met a damaged one. `meanwhile` runs while the store opens.
 async fn collect<F>(
     pipeline: &Pipeline,
     attempt: &Attempt,
+    meanwhile: impl Future<Output = ()> + Send + 'static,
     work: impl Fn(Collection) -> F + Send + 'static,
 ) -> Result<Collection, Error>
 where
@@ -197,7 +204,8 @@ where
     let connection = pipeline.connection.clone();
     let counters = attempt.counters.clone();
     let run = async move {
-        let mut collection = Collection::begin(&connection, &counters).await?;
+        let begin = Collection::begin(&connection, &counters);
+        let (mut collection, ()) = tokio::try_join!(begin, meanwhile.map(Ok))?;
         match work(collection.clone()).await {
             Err(_) if !collection.store.is_intact() => {
                 collection = Collection::begin(&connection, &counters).await?;

@@ -185,7 +185,7 @@ impl Account {
 
     pub fn add_at(&self, table: &Table, view: Option<&ViewSource>, at: Time) {
         let encoded = EncodedTable::new(table, view, None).unwrap();
-        self.write(|store| store.put_table(table, &encoded, at, at));
+        self.write(|store| store.put_table(table, &encoded, at, at, &Default::default()));
     }
 
     pub fn add_measured(&self, table: &Table, measurement: &Measurement) {

@@ -27,7 +27,7 @@ use crate::server::cut_connection;
 
 /// gRPC's usual limit.
 const DEFAULT_MAX_REQUEST_BYTES: usize = 4 << 20;
-const MAX_DECODED_BYTES: usize = 64 << 20;
+pub(super) const MAX_DECODED_BYTES: usize = 64 << 20;
 
 pub(super) fn router(shared: &Arc<Shared>) -> axum::Router {
     // Oversized requests are decoded, so that they can be counted.
@@ -43,7 +43,7 @@ struct Service(Arc<Shared>);
 
 impl Shared {
     /// Runs the hook and checks the token. Returns whether the reply is to be dropped.
-    async fn admit(
+    pub(super) async fn admit(
         &self,
         method: &'static str,
         metadata: &MetadataMap,

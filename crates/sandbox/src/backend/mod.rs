@@ -1,6 +1,7 @@
 //! The ingestion backend: sign-in, the ingest service and the task stream, on one port.
 
 mod contract;
+mod counting;
 mod grpc;
 mod received;
 
@@ -143,7 +144,7 @@ impl Backend {
         self.shared.received.lock()
     }
 
-    /// From now on, counts what is ingested and keeps none of it.
+    /// From now on, counts what is ingested and keeps none of it. A catalog's records are not even checked.
     pub fn keep_only_counts(&self) {
         self.settings().only_counts = true;
     }
@@ -210,9 +211,12 @@ fn router(shared: &Arc<Shared>) -> Router {
 async fn front(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let encoding = request.headers().get("grpc-encoding");
     let compressed = encoding.is_some_and(|encoding| encoding == "gzip");
+    let counted = counting::method_of(&request).filter(|_| shared.settings.lock().only_counts);
     let mut response = if compressed && shared.settings.lock().refuses_gzip {
         Status::unimplemented("grpc: Decompressor is not installed for grpc-encoding \"gzip\"")
             .into_http()
+    } else if let Some(method) = counted {
+        counting::serve(shared.clone(), method, request).await
     } else {
         next.run(request).await
     };

@@ -1,7 +1,7 @@
 //! Renders the `CREATE TABLE` that Athena would accept for a table.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Display, Formatter, Write};
 
 use athena_agent_formats::Layout;
 use athena_agent_model::{Column, DataType, PartitionField, Transform, backquoted as quoted};
@@ -67,7 +67,9 @@ pub(super) fn create_table(
         Format::Other => return None,
         _ => (layout.columns.len() > layout.partitioning.len()).then_some(hive)?,
     };
-    Some(fmt::from_fn(|f| write(f, entry, layout)).to_string())
+    let mut ddl = String::with_capacity(512 + 32 * layout.columns.len());
+    write!(ddl, "{}", fmt::from_fn(|f| write(f, entry, layout))).ok()?;
+    Some(ddl)
 }
 
 fn hive(f: &mut Formatter<'_>, entry: &Entry, layout: &Layout) -> fmt::Result {
@@ -169,7 +171,9 @@ fn column_list(columns: &[Column]) -> impl Display {
     fmt::from_fn(move |f| {
         for (index, column) in columns.iter().enumerate() {
             f.write_str(if index == 0 { "(\n  " } else { ",\n  " })?;
-            write!(f, "{} {}", quoted(&column.name), column.data_type.hive())?;
+            quoted(&column.name).fmt(f)?;
+            f.write_str(" ")?;
+            column.data_type.hive().fmt(f)?;
             if let Some(comment) = &column.comment {
                 f.write_str(" COMMENT ")?;
                 literal(comment).fmt(f)?;

@@ -14,6 +14,7 @@ const PLAIN_FILES: [&str; 8] = [
 ];
 
 /// A table or view that was listed and is in scope. [`Scraper::describe`](crate::Scraper::describe) reads it.
+// Each part of Glue's entry that goes into a description must also go into its fingerprint.
 pub struct Entry {
     pub(super) name: TableName,
     /// `None` in a federated catalog.

@@ -7,6 +7,7 @@ mod describe;
 mod discover;
 mod entry;
 mod federated;
+mod fingerprint;
 mod hive;
 mod list;
 mod metadata;

@@ -107,7 +107,7 @@ fn regex(pattern: &str) -> Regex {
 
 /// The value of the property `key`, as it may be sent.
 pub(super) fn masked<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
-    if is_secret_key(key) || embeds_secret(value) {
+    if !key.is_empty() && is_secret_key(key) || embeds_secret(value) {
         MASK.into()
     } else {
         value.into()

@@ -42,13 +42,15 @@ impl Entry {
         ];
         let standard = standard
             .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)));
+            .filter_map(|(name, value)| Some((name, masked("", value?))));
         let chosen = (self.parameters().chain(&layout.properties))
-            .filter(|(name, _)| wanted.iter().any(|pattern| pattern.matches(name)))
-            .map(|(name, value)| (name.as_str(), value.as_str()));
+            .filter(|(name, value)| {
+                !value.is_empty() && wanted.iter().any(|pattern| pattern.matches(name))
+            })
+            .map(|(name, value)| (name.as_str(), masked(name, value)));
         let mut tags: Vec<_> = (standard.chain(chosen))
             .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| Tag::new(name, masked(name, value)))
+            .map(|(name, value)| Tag::new(name, value))
             .collect();
         tags.sort_by(|a, b| a.name.cmp(&b.name));
         tags.dedup_by(|a, b| a.name == b.name);

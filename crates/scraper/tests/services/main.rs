@@ -1,6 +1,7 @@
-//! CloudTrail, Organizations, prepared statements and registered schemas, read through the real SDKs.
+//! Listings, CloudTrail, Organizations, prepared statements and registered schemas, read through the real SDKs.
 
 mod cloudtrail;
+mod listing;
 mod organizations;
 mod prepared;
 mod registry;

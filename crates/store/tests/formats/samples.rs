@@ -101,7 +101,7 @@ fn write_table(store: &mut Transaction<'_>, number: usize) -> Result<(), Error> 
         sql_digest: -5,
     };
     let encoded = EncodedTable::new(&table, Some(&view), None).unwrap();
-    store.put_table(&table, &encoded, at(1), at(2))?;
+    store.put_table(&table, &encoded, at(1), at(2), &Default::default())?;
     let measurement = Measurement {
         metrics: Metrics {
             row_count: Some(1),

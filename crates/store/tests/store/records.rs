@@ -15,7 +15,7 @@ fn put_table(store: &mut Transaction<'_>, name: TableName) -> Result<(), Error> 
     };
     let encoded = EncodedTable::new(&table, None, None).unwrap();
     store
-        .put_table(&table, &encoded, minute(0), minute(0))
+        .put_table(&table, &encoded, minute(0), minute(0), &Default::default())
         .map(drop)
 }
 

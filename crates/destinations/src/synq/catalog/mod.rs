@@ -109,27 +109,33 @@ impl CatalogSender {
             self.transport.reserve_memory().await
         };
         let upload = Upload::begin(&self.transport, feed, snapshot.listed_at).await?;
-        // One pass over the store is quicker, but keeps all its requests in memory, compressed.
-        let sections_per_pass = if total_bytes <= MAX_REQUEST_BYTES {
-            sections.len()
-        } else {
-            1
+        let encode = |sections: &[Section], limit: usize| {
+            let fitting = sections
+                .iter()
+                .filter(|section| stored_bytes(section) <= limit);
+            upload.encode_whole(fitting.copied().collect(), limit)
+        };
+        let limit = request_limit(feed);
+        let (mut requests, others) = match sections {
+            // The other sections are encoded while the backend takes the schemas.
+            [Section::Schemas, others @ ..] => {
+                let mut encoded = encode(&[Section::Schemas], limit).await?;
+                let schemas = encoded.remove(&Section::Schemas);
+                let send = self.send_details(feed, &upload, Section::Schemas, schemas);
+                (tokio::try_join!(encode(others, limit), send)?.0, others)
+            }
+            _ => (encode(sections, limit).await?, sections),
         };
         let mut is_list_sent = false;
-        for pass in sections.chunks(sections_per_pass) {
-            let limit = request_limit(feed);
-            let fitting = pass.iter().filter(|section| stored_bytes(section) <= limit);
-            let mut requests = upload
-                .encode_whole(fitting.copied().collect(), limit)
-                .await?;
-            for &section in pass {
-                let request = requests.remove(&section);
-                if section == Section::Objects {
-                    let may_be_empty = snapshot.was_last_drop_confirmed;
-                    is_list_sent = self.send_list(feed, &upload, request, may_be_empty).await?;
-                } else {
-                    self.send_details(feed, &upload, section, request).await?;
-                }
+        for &section in others {
+            let request = requests.remove(&section);
+            // The backend may have refused a smaller one meanwhile.
+            let request = request.filter(|request| request.size <= request_limit(feed));
+            if section == Section::Objects {
+                let may_be_empty = snapshot.was_last_drop_confirmed;
+                is_list_sent = self.send_list(feed, &upload, request, may_be_empty).await?;
+            } else {
+                self.send_details(feed, &upload, section, request).await?;
             }
         }
         Ok(is_list_sent)

@@ -8,7 +8,7 @@ use athena_agent_engine::delivery::{CatalogSnapshot, Feed, Origin};
 use athena_agent_model::{Table, TableName, Time};
 use athena_agent_store::Store;
 
-use super::section::{Section, next_tables};
+use super::section::{Section, next_tables, read_ahead};
 use crate::synq::batch::{BATCH_BYTES, BatchSender, EncodedRecord, Outcome};
 use crate::synq::request::{Request, RequestBuilder};
 use crate::synq::transport::Transport;
@@ -47,18 +47,16 @@ impl Upload {
         sections: Vec<Section>,
         limit: usize,
     ) -> Result<HashMap<Section, Request>, Error> {
+        if sections.is_empty() {
+            return Ok(HashMap::new());
+        }
         let origin = self.origin.clone();
         let envelope = self.envelope.clone();
         let encode = move |store: &Store| {
             let start =
                 |&section: &Section| (section, RequestBuilder::new(section.method(), &envelope));
             let mut builders: Vec<_> = sections.iter().map(start).collect();
-            let mut after = None;
-            while !builders.is_empty() {
-                let page = next_tables(store, &sections, &mut after)?;
-                if page.is_empty() {
-                    break;
-                }
+            read_ahead(store, &sections, |page| {
                 for (section, builder) in &mut builders {
                     let records = page
                         .iter()
@@ -68,7 +66,8 @@ impl Upload {
                     }
                 }
                 builders.retain(|(_, builder)| builder.size() <= limit);
-            }
+                !builders.is_empty()
+            })?;
             let requests = builders
                 .into_iter()
                 .map(|(section, builder)| (section, builder.finish()));

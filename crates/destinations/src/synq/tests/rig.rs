@@ -81,7 +81,7 @@ impl Rig {
         self.write(|store| {
             for table in tables {
                 let encoded = EncodedTable::new(table, None, None).unwrap();
-                store.put_table(table, &encoded, Utc::now(), Utc::now())?;
+                store.put_table(table, &encoded, Utc::now(), Utc::now(), &Default::default())?;
             }
             Ok(())
         });

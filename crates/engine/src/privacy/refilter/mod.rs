@@ -188,16 +188,25 @@ impl Refilter<'_, '_> {
             return Ok(());
         };
         if record != stored {
-            let id = self.store.put_table(
+            // A view's listing state may hold what `SHOW CREATE VIEW` printed.
+            let listed = self
+                .store
+                .listed_table(name)?
+                .filter(|_| record.view.is_none());
+            let listing_state = ListingState {
+                // The definition is no longer what Glue's entry gives.
+                fingerprint: None,
+                ..listed
+                    .map(|listed| listed.listing_state)
+                    .unwrap_or_default()
+            };
+            self.store.put_table(
                 &record.table,
                 &encoded,
                 stored.changed_at,
                 shape.columns_since,
+                &listing_state,
             )?;
-            if record.view.is_some() {
-                // A view's listing state may hold what `SHOW CREATE VIEW` printed.
-                self.store.set_listed(id, &ListingState::default())?;
-            }
         }
         Ok(())
     }
