@@ -238,21 +238,19 @@ async fn tables_that_return_to_sight_after_a_lost_store_are_neither_dropped_nor_
     rig.once("catalog").await.exits(0);
     delete_store(&rig);
 
-    // The grants return between the listing and the call for `a`, which the checkpoint names.
+    // The grants return between the listing and the calls for the tables that the checkpoint names.
     let whole = rig.aws.lake().clone();
     for name in ["a", "b", "v"] {
         rig.aws.lake().drop_table("default", name);
     }
-    let is_asked_for = Arc::new(AtomicBool::new(false));
-    let flag = is_asked_for.clone();
-    rig.aws.on_call(move |call| {
-        let is_first = call.operation == "GetTable" && !flag.swap(true, Ordering::Relaxed);
-        is_first.then_some(AwsFault::Hang)
-    });
+    rig.aws.reset_calls();
+    rig.aws
+        .on_call(|call| (call.operation == "GetTable").then_some(AwsFault::Hang));
     rig.connection()["athena"]["request_timeout"] = json!("3s");
     let return_grants = async {
-        eventually(|| is_asked_for.load(Ordering::Relaxed)).await;
+        eventually(|| rig.aws.count("GetTable") > 0).await;
         *rig.aws.lake() = whole;
+        rig.aws.on_call(|_| None);
     };
     let (output, ()) = tokio::join!(rig.once("catalog"), return_grants);
     output.exits(3).says("no object list was sent");
