@@ -10,6 +10,7 @@ use athena_agent_proto::agent::dwh_agent_service_client::DwhAgentServiceClient;
 use athena_agent_proto::agent::{AgentTask, ConnectRequest};
 use backon::BackoffBuilder;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
@@ -52,9 +53,12 @@ pub(super) async fn maintain(
         let opened = Instant::now();
         // Whatever waits in this channel is lost with the stream.
         let (sender, receiver) = mpsc::channel(1);
-        let repeating = repeat_hello(hello, transport, sender.downgrade());
+        // `Hello` has a channel of its own, as the executor holds the other's one place while it is idle.
+        let (hello_sender, hellos) = mpsc::channel(1);
+        let repeating = repeat_hello(hello, transport, hello_sender);
+        let messages = interleave(receiver, hellos);
         let Err(error) = tokio::select! {
-            ended = listen(backend, greeting, sender, receiver, &events) => ended,
+            ended = listen(backend, greeting, sender, messages, &events) => ended,
             never = repeating => match never {},
         };
         _ = events.send(Event::Down).await;
@@ -91,11 +95,10 @@ pub(super) async fn maintain(
 }
 
 /// The vendor's agent repeats `Hello`, so the backend may take one that does not for gone.
-/// The sender is weak so that it does not keep the stream open at shutdown.
 async fn repeat_hello(
     hello: &MakeHello<'_>,
     transport: &Transport,
-    stream: mpsc::WeakSender<ConnectRequest>,
+    stream: mpsc::Sender<ConnectRequest>,
 ) -> Infallible {
     loop {
         tokio::select! {
@@ -103,10 +106,20 @@ async fn repeat_hello(
             () = transport.hello_is_stale.notified() => {}
         }
         let message = wire::task::hello(hello().await);
-        if let Some(stream) = stream.upgrade() {
-            _ = stream.send(message).await;
-        }
+        _ = stream.send(message).await;
     }
+}
+
+/// It ends when `messages` does, so that `hellos` does not keep the stream open at shutdown.
+fn interleave(
+    messages: mpsc::Receiver<ConnectRequest>,
+    hellos: mpsc::Receiver<ConnectRequest>,
+) -> BoxStream<'static, ConnectRequest> {
+    let messages = ReceiverStream::new(messages).map(Some);
+    let messages = messages.chain(stream::iter([None]));
+    let all = stream::select(messages, ReceiverStream::new(hellos).map(Some));
+    all.scan((), |(), message| std::future::ready(message))
+        .boxed()
 }
 
 /// Runs one stream, and says why it ended.
@@ -114,7 +127,7 @@ async fn listen(
     backend: &Backend,
     hello: ConnectRequest,
     sender: mpsc::Sender<ConnectRequest>,
-    receiver: mpsc::Receiver<ConnectRequest>,
+    messages: BoxStream<'static, ConnectRequest>,
     events: &mpsc::Sender<Event>,
 ) -> Result<Infallible, Error> {
     let address = &backend.tasks.address;
@@ -132,7 +145,7 @@ async fn listen(
         _ = connected.send(());
         hello
     });
-    let outbound = greeting.chain(ReceiverStream::new(receiver));
+    let outbound = greeting.chain(messages);
     let mut client = DwhAgentServiceClient::new(backend.tasks.channel());
     let mut opening = pin!(client.connect(session.authorize(outbound)));
     let early = tokio::select! {
