@@ -10,8 +10,7 @@ use athena_agent_proto::agent::dwh_agent_service_client::DwhAgentServiceClient;
 use athena_agent_proto::agent::{AgentTask, ConnectRequest};
 use backon::BackoffBuilder;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_stream::wrappers::ReceiverStream;
@@ -114,12 +113,11 @@ async fn repeat_hello(
 fn interleave(
     messages: mpsc::Receiver<ConnectRequest>,
     hellos: mpsc::Receiver<ConnectRequest>,
-) -> BoxStream<'static, ConnectRequest> {
+) -> impl Stream<Item = ConnectRequest> + Send + 'static {
     let messages = ReceiverStream::new(messages).map(Some);
     let messages = messages.chain(stream::iter([None]));
     let all = stream::select(messages, ReceiverStream::new(hellos).map(Some));
-    all.scan((), |(), message| std::future::ready(message))
-        .boxed()
+    tokio_stream::StreamExt::map_while(all, std::convert::identity)
 }
 
 /// Runs one stream, and says why it ended.
@@ -127,7 +125,7 @@ async fn listen(
     backend: &Backend,
     hello: ConnectRequest,
     sender: mpsc::Sender<ConnectRequest>,
-    messages: BoxStream<'static, ConnectRequest>,
+    messages: impl Stream<Item = ConnectRequest> + Send + 'static,
     events: &mpsc::Sender<Event>,
 ) -> Result<Infallible, Error> {
     let address = &backend.tasks.address;
