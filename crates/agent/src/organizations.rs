@@ -137,6 +137,14 @@ impl Directory {
 
     async fn list(&self) -> Result<AccountList> {
         let mut accounts = self.scraper.organization_accounts().await?;
+        for pattern in self.organization.accounts.idle_exclusions(&accounts) {
+            // A pattern may be meant for accounts that do not exist yet.
+            if let Some(name) = pattern.exact() {
+                tracing::warn!(
+                    "`accounts.exclude` names `{name}`, which is no active account: correct it, or use the account's id"
+                );
+            }
+        }
         accounts.retain(|account| self.organization.accounts.contains(account));
         Ok(AccountList {
             own_account: self.scraper.account().await?.to_owned(),
@@ -194,7 +202,7 @@ impl Discovery {
             for region in &organization.regions {
                 let id = format!("{}-{}-{region}", self.organization, account.id);
                 if loaded.config.connections.contains_key(&id)
-                    || loaded.is_read_already(&account.id, region, &list.own_account)
+                    || loaded.is_configured(&account.id, region, &list.own_account)
                 {
                     continue;
                 }

@@ -18,6 +18,7 @@ use super::{Connection, Invalid, Loaded, Span};
 const ACCOUNT_ID_DIGITS: usize = 12;
 /// A role's name, maybe after its path.
 static ROLE_NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^([\w+=,.@-]+/)*[\w+=,.@-]{1,64}$"));
+static MISTYPED_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| regex(r"^[\d-]{8}"));
 static REGION: LazyLock<Regex> = LazyLock::new(|| regex(r"^[a-z]+(-[a-z]+)+-\d+$"));
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -58,13 +59,22 @@ pub struct AccountFilter {
 
 impl AccountFilter {
     pub fn contains(&self, account: &Account) -> bool {
-        let matches = |pattern: &Pattern| {
-            pattern.matches(&account.id)
-                || pattern.matches(&account.name)
-                || account_id(pattern).is_some_and(|id| id == account.id)
-        };
+        let matches = |pattern: &Pattern| names_account(pattern, account);
         (self.include.is_empty() || self.include.iter().any(matches))
             && !self.exclude.iter().any(matches)
+    }
+
+    /// The exclusions that match none of `accounts`, as after a typo or a renaming.
+    pub fn idle_exclusions<'a>(
+        &'a self,
+        accounts: &'a [Account],
+    ) -> impl Iterator<Item = &'a Pattern> {
+        let is_idle = |pattern: &&Pattern| {
+            !accounts
+                .iter()
+                .any(|account| names_account(pattern, account))
+        };
+        self.exclude.iter().filter(is_idle)
     }
 
     /// The included accounts, if each is given by its id.
@@ -72,6 +82,12 @@ impl AccountFilter {
         let ids = self.include.iter().map(account_id).collect::<Option<_>>();
         ids.filter(|_| !self.include.is_empty())
     }
+}
+
+fn names_account(pattern: &Pattern, account: &Account) -> bool {
+    pattern.matches(&account.id)
+        || pattern.matches(&account.name)
+        || account_id(pattern).is_some_and(|id| id == account.id)
 }
 
 pub fn is_account_id(text: &str) -> bool {
@@ -154,6 +170,13 @@ impl Organization {
                 && !is_account_id(text)
         };
         let patterns = self.accounts.include.iter().chain(&self.accounts.exclude);
+        let is_list = |text: &str| text.contains(',') && text.split([',', ' ']).any(is_account_id);
+        if patterns.clone().map(Pattern::as_str).any(is_list) {
+            return Err((
+                "accounts",
+                "has several accounts in one entry: give each its own".to_owned(),
+            ));
+        }
         match patterns.map(Pattern::as_str).find(is_damaged_id) {
             Some(text) => Err((
                 "accounts",
@@ -178,6 +201,20 @@ impl Loaded {
                     let cause = format!("needs the id `{id}`, which a connection has: rename one");
                     return Err(self.invalid(&path, cause));
                 }
+            }
+            // It would change nothing of the account that it is meant for.
+            let is_mistyped = |id: &&String| {
+                let rest = id
+                    .strip_prefix(name)
+                    .and_then(|rest| rest.strip_prefix('-'));
+                let has_account = rest.is_some_and(|rest| MISTYPED_ACCOUNT.is_match(rest));
+                has_account && parse_member_id(name, id).is_none()
+            };
+            if let Some(id) = self.config.connections.keys().find(is_mistyped) {
+                let cause = format!(
+                    "is not of the form `{name}-ACCOUNT-REGION`, with 12 digits and a region such as `eu-west-1`: correct it"
+                );
+                return Err(self.invalid(&format!("connections.{id}"), cause));
             }
             organization
                 .check()
@@ -216,21 +253,24 @@ impl Loaded {
         connection
     }
 
-    /// Whether an enabled connection of the config reads this account and region. `own_account` is
+    /// Whether a connection of the config, enabled or not, stands for this account and region. `own_account` is
     /// that of the [`Self::lister`].
-    pub fn is_read_already(&self, account: &str, region: &str, own_account: &str) -> bool {
+    pub fn is_configured(&self, account: &str, region: &str, own_account: &str) -> bool {
         let defaults = self.config.connection_defaults.as_ref();
         let defaults = defaults.map(|defaults| &defaults.athena);
-        self.enabled().any(|(_, Connection { athena, .. })| {
-            let has_own_identity = athena.access_key_id.as_ref()
-                == defaults.and_then(|defaults| defaults.access_key_id.as_ref())
-                && athena.aws_profile.as_ref()
-                    == defaults.and_then(|defaults| defaults.aws_profile.as_ref());
-            let read = match &athena.role_arn {
-                Some(role) => role.split(':').nth(4),
-                None => has_own_identity.then_some(own_account),
-            };
-            read == Some(account) && athena.region.eq_ignore_ascii_case(region)
-        })
+        self.config
+            .connections
+            .values()
+            .any(|Connection { athena, .. }| {
+                let has_own_identity = athena.access_key_id.as_ref()
+                    == defaults.and_then(|defaults| defaults.access_key_id.as_ref())
+                    && athena.aws_profile.as_ref()
+                        == defaults.and_then(|defaults| defaults.aws_profile.as_ref());
+                let read = match &athena.role_arn {
+                    Some(role) => role.split(':').nth(4),
+                    None => has_own_identity.then_some(own_account),
+                };
+                read == Some(account) && athena.region.eq_ignore_ascii_case(region)
+            })
     }
 }

@@ -120,7 +120,8 @@ pub(super) fn accept_bare_connections(file: &mut Value, overrides: &[Override<'_
     }
 }
 
-/// Leaves only the name of each connection that is still disabled once the overrides and defaults apply.
+/// Empties each connection that is still disabled once the overrides and defaults apply. Its name stays,
+/// and what tells its account and region, so that no organization reads those in its place.
 pub(super) fn empty_disabled_connections(
     file: &mut Value,
     overrides: &[Override<'_>],
@@ -140,12 +141,24 @@ pub(super) fn empty_disabled_connections(
     };
     let by_default = by_variable(&["connection_defaults"])
         .or_else(|| by_file(value_of(file, "connectiondefaults")?));
+    let string = serde_json::json!({"type": "string"});
+    let tells_account = |key: &str, value: &Value| {
+        let keys = ["region", "rolearn", "awsprofile", "accesskeyid"];
+        keys.contains(&folded(key).as_str())
+            && expanding.conform(value.clone(), &string, "").is_ok()
+    };
     for (id, connection) in section(file, "connections").into_iter().flatten() {
         let own = by_variable(&["connections", id]).or_else(|| by_file(connection));
         if own.or(by_default) == Some(true)
             && let Some(keys) = connection.as_object_mut()
         {
-            keys.retain(|key, _| matches!(folded(key).as_str(), "disabled" | "name"));
+            keys.retain(|key, value| match (folded(key).as_str(), value) {
+                ("athena", Value::Object(athena)) => {
+                    athena.retain(|key, value| tells_account(key, value));
+                    true
+                }
+                (key, _) => matches!(key, "disabled" | "name"),
+            });
         }
     }
 }
