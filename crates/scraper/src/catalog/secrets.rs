@@ -124,7 +124,9 @@ pub(super) fn masked_in_ddl<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
     let is_flag = ["true", "false"]
         .iter()
         .any(|flag| value.eq_ignore_ascii_case(flag));
-    if is_known || is_flag {
+    // These are what a partition column holds, such as customers' names.
+    let lists_values = lower_case.starts_with("projection.") && lower_case.ends_with(".values");
+    if is_known && !lists_values || is_flag {
         masked(key, value)
     } else {
         MASK.into()
@@ -259,6 +261,7 @@ mod tests {
 
     #[test]
     fn in_ddl_only_flags_and_the_properties_of_formats_keep_their_values() {
+        assert_eq!(masked_in_ddl("projection.customer.values", "a,b"), MASK);
         for (key, value, sent) in [
             ("separatorChar", ";", ";"),
             ("skip.header.line.count", "1", "1"),
