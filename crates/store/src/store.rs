@@ -65,6 +65,21 @@ impl Store {
         })))
     }
 
+    /// Fails if the folder has the store of a later release.
+    pub fn check_version(folder: &ConnectionFolder) -> Result<(), Error> {
+        let file = SqliteFile::new(
+            folder.store_path(),
+            true,
+            |_, _| Ok(()),
+            &OpenFiles::default(),
+        );
+        // An agent replaces a store that is missing or damaged.
+        match file.transact(|sqlite| version_of(sqlite)) {
+            Ok(version) => pending_migrations(version, file.path()).map(drop),
+            Err(_) => Ok(()),
+        }
+    }
+
     /// A store that is deleted when it is dropped.
     pub fn temporary(open_files: &OpenFiles) -> Result<Arc<Self>, Error> {
         let folder =
@@ -191,14 +206,18 @@ fn version_of(sqlite: &rusqlite::Connection) -> Result<usize, Error> {
     Ok(version as usize)
 }
 
-fn migrate(sqlite: &rusqlite::Connection, path: &Path) -> Result<(), Error> {
-    let version = version_of(sqlite)?;
-    let Some(pending) = MIGRATIONS.get(version..) else {
-        return Err(Error::NewerVersion {
+fn pending_migrations(version: usize, path: &Path) -> Result<&'static [&'static str], Error> {
+    MIGRATIONS
+        .get(version..)
+        .ok_or_else(|| Error::NewerVersion {
             place: path.display().to_string(),
             version: version as u64,
-        });
-    };
+        })
+}
+
+fn migrate(sqlite: &rusqlite::Connection, path: &Path) -> Result<(), Error> {
+    let version = version_of(sqlite)?;
+    let pending = pending_migrations(version, path)?;
     for (statements, next_version) in pending.iter().zip(version + 1..) {
         sqlite.execute_batch(&format!(
             "{statements} PRAGMA user_version = {next_version};"

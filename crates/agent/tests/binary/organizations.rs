@@ -235,6 +235,49 @@ async fn a_configured_connection_takes_the_place_of_a_discovered_one() {
 }
 
 #[tokio::test]
+async fn an_account_that_is_meant_to_be_left_out_is_never_read_in_silence() {
+    let (mut rig, _) = organization().await;
+    let role = "arn:aws:iam::222222222222:role/athena-agent";
+    let athena = json!({"region": "eu-west-1", "role_arn": role});
+    rig.config["connections"] = json!({"bi": {"athena": athena, "disabled": true}});
+    rig.config["organizations"]["acme"]["accounts"]["exclude"] = json!(["Management", "prdo"]);
+    rig.once("catalog").await.exits(0).says("names `prdo`");
+    assert_eq!(tables_held(&rig), holding(&[(PROD, 1)]));
+
+    for id in [
+        "acme-011111111111",
+        "acme-11111111111-eu-west-1",
+        "acme-011111111111-eu-west1",
+    ] {
+        rig.config["connections"] = json!({id: {"disabled": true}});
+        rig.once("catalog")
+            .await
+            .exits(2)
+            .says("acme-ACCOUNT-REGION");
+    }
+    rig.config["connections"] = Value::Null;
+    rig.config["organizations"]["acme"]["accounts"]["exclude"] =
+        json!(["011111111111, 222222222222"]);
+    rig.once("catalog").await.exits(2).says("several accounts");
+}
+
+#[tokio::test]
+async fn check_needs_no_destination_and_refuses_the_store_of_a_later_release() {
+    let (mut rig, _) = organization().await;
+    rig.once("catalog").await.exits(0);
+    rig.config.as_object_mut().unwrap().remove("synq");
+    rig.execute(&["check"]).await.exits(0);
+
+    // SQLite keeps `user_version` in these bytes.
+    let path = rig.path("state").join(BI).join("store.sqlite");
+    let mut store = std::fs::read(&path).unwrap();
+    store[60..64].copy_from_slice(&99_u32.to_be_bytes());
+    std::fs::write(path, store).unwrap();
+    let output = rig.execute(&["check"]).await;
+    assert!(output.exits(1).stdout.contains("99"));
+}
+
+#[tokio::test]
 async fn the_connections_share_the_agents_own_credentials() {
     let (mut rig, _) = organization().await;
     rig.env.remove("AWS_ACCESS_KEY_ID");

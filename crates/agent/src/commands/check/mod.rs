@@ -10,7 +10,7 @@ mod verdicts;
 use anyhow::{Result, bail, ensure};
 use athena_agent_model::Pattern;
 use athena_agent_scraper::{Description, Scraper};
-use athena_agent_store::StateLock;
+use athena_agent_store::{ConnectionFolder, StateLock, Store};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Exit;
@@ -36,7 +36,8 @@ pub async fn check(flags: Check, sources: &Sources, process: &Process) -> Result
     let is_configured = sources.file.is_some()
         || loaded.config.synq.client_id.is_some()
         || !loaded.config.destinations.is_empty();
-    let destinations = if is_configured {
+    // Without either, the agent runs with `--collect-only`.
+    let destinations = if loaded.has_synq || !loaded.config.destinations.is_empty() {
         Some(Destinations::configured(&loaded, process).await?)
     } else {
         None
@@ -87,13 +88,18 @@ pub async fn check(flags: Check, sources: &Sources, process: &Process) -> Result
         verdicts.append(of_connection)?;
         samples.push((label, numbers));
     }
-    if let Some(destinations) = destinations {
+    if is_configured {
         let state = async {
             let dir = loaded.state_dir()?;
             StateLock::probe(&dir)?;
+            for chosen in &selection.chosen {
+                Store::check_version(&ConnectionFolder::new(&dir, &chosen.id))?;
+            }
             Ok(format!("{} is writable", dir.display()))
         };
         verdicts.probe("state", state).await?;
+    }
+    if let Some(destinations) = destinations {
         destinations::check(&mut verdicts, &destinations).await?;
     } else {
         verdicts.print("skip", "backend", "no `synq.client_id` is set")?;
