@@ -157,6 +157,18 @@ async fn a_daemon_gathers_for_an_hour() {
 }
 
 #[tokio::test]
+async fn changes_do_not_wait_since_they_would_be_lost_with_the_disk() {
+    let (folder, archive) = archive();
+    let mut rig = Rig::new();
+    rig.flush = false;
+    for column in ["first", "second"] {
+        rig.write(|store| store.add_change(&change(column)));
+        rig.deliver(&archive).await.unwrap();
+    }
+    assert_eq!(rows(folder.path(), "changes").len(), 2);
+}
+
+#[tokio::test]
 async fn a_backlog_is_cut_at_the_size_of_a_batch() {
     let folder = TempDir::new().unwrap();
     let archive = Files::new("archive", Folder::new(folder.path())).with_max_batch_bytes(1);

@@ -160,6 +160,10 @@ impl Delivery {
         position: &Position,
         through: Revision,
     ) -> Result<Option<Time>, Error> {
+        // They are few, and cannot be read from AWS again if the store is lost while they wait.
+        if topic == Topic::Changes {
+            return Ok(None);
+        }
         let now = (self.clock)();
         let last_delivery = position.delivered_at.filter(|at| *at <= now && !self.flush);
         let due_at = last_delivery
