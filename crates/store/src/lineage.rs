@@ -138,6 +138,12 @@ impl Transaction<'_> {
                 values,
             )?;
         }
+        if record.source == LineageSource::Views {
+            // A destination may send a view together with its edges, which can change without it:
+            // when a table that it reads is first listed, say.
+            let values = (Key(downstream), self.next_revision()?);
+            self.execute("UPDATE tables SET revision = ?2 WHERE name = ?1", values)?;
+        }
         let values = (
             source,
             Key(downstream),

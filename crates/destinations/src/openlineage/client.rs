@@ -43,6 +43,17 @@ pub(super) enum SendError {
 }
 
 impl SendError {
+    /// Whether the fault lies with one event, so that others may still be accepted.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Status { status, .. } if matches!(status.as_u16(), 400 | 413 | 422))
+    }
+
+    /// Some consumers answer 500 to an event that they cannot take. Only their taking others tells
+    /// that from an outage.
+    pub fn may_be_refusal(&self) -> bool {
+        matches!(self, Self::Status { status, .. } if status.as_u16() == 500)
+    }
+
     fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } => true,
@@ -120,17 +131,10 @@ impl Client {
         }
     }
 
-    /// Whether the fault lies with one event, so that others may still be accepted. Some consumers
-    /// answer 500 to an event that they cannot take, which only their taking others tells from an outage.
-    pub fn is_refusal(&self, error: &SendError) -> bool {
-        let SendError::Status { status, .. } = error else {
-            return false;
-        };
-        let takes_others = self
-            .last_accepted
-            .lock()
-            .is_some_and(|at| at.elapsed() < RECENT);
-        matches!(status.as_u16(), 400 | 413 | 422) || status.as_u16() == 500 && takes_others
+    /// Whether the consumer is known to be up.
+    pub fn has_accepted_recently(&self) -> bool {
+        let last = *self.last_accepted.lock();
+        last.is_some_and(|at| at.elapsed() < RECENT)
     }
 
     /// Asks for the endpoint with `GET`, which no consumer takes for an event. Consumers answer that in

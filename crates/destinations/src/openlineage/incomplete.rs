@@ -1,7 +1,8 @@
-//! Remembers the writes whose events lack sources, to send them again once those are known.
+//! Remembers the writes whose events lack something, to send them again once it is known.
 //!
 //! A write from a short-lived table gets its sources from the statement that made that table. That
 //! statement can be stored later: history is read newest first, and a query can wait for CloudTrail.
+//! And a new table gets its location and comment only from the next listing.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +31,7 @@ impl IncompleteWrites {
         (!self.incomplete_writes.is_empty()).then_some(self)
     }
 
-    /// Adds those of `queries` that lack sources. Call it before their events are built.
+    /// Adds those of `queries` that are incomplete. Call it before their events are built.
     pub fn add(
         &mut self,
         store: &Transaction<'_>,
@@ -39,7 +40,7 @@ impl IncompleteWrites {
     ) -> Result<(), Error> {
         let writes = &mut self.incomplete_writes;
         for query in queries {
-            if lacks_sources(store, &query.id)? {
+            if is_incomplete(store, &query.id)? {
                 writes.entry(query.id.clone()).or_insert(now);
             }
             // The one that has waited longest is the least likely to be completed.
@@ -52,7 +53,7 @@ impl IncompleteWrites {
         Ok(())
     }
 
-    /// Removes and gives the writes whose sources are now known, oldest first.
+    /// Removes and gives the writes that are now complete, oldest first.
     pub fn take_completed(
         &mut self,
         store: &Transaction<'_>,
@@ -62,7 +63,7 @@ impl IncompleteWrites {
         for (id, since) in std::mem::take(&mut self.incomplete_writes) {
             // A new store may not have read it yet.
             match store.query(&id)? {
-                Some(query) if !lacks_sources(store, &id)? => completed.push(query),
+                Some(query) if !is_incomplete(store, &id)? => completed.push(query),
                 _ if now - since > MAX_WAIT => {}
                 _ => {
                     self.incomplete_writes.insert(id, since);
@@ -74,7 +75,7 @@ impl IncompleteWrites {
     }
 }
 
-fn lacks_sources(store: &Transaction<'_>, query_id: &str) -> Result<bool, Error> {
+fn is_incomplete(store: &Transaction<'_>, query_id: &str) -> Result<bool, Error> {
     let Some(write) = store.write_of(query_id)? else {
         return Ok(false);
     };
@@ -83,6 +84,9 @@ fn lacks_sources(store: &Transaction<'_>, query_id: &str) -> Result<bool, Error>
     };
     if !write.is_lasting {
         return Ok(false);
+    }
+    if store.is_view(&origins.downstream)?.is_none() {
+        return Ok(true);
     }
     for read in &write.trace.upstreams {
         let mut sources = origins.upstreams.iter();

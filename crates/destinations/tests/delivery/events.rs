@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use athena_agent_destinations::openlineage::{DatasetNames, OpenLineage, Settings};
-use athena_agent_model::{Client, ClientName, Dbt, QueryError, QueryStatus, TableName};
+use athena_agent_model::{
+    Client, ClientName, Dbt, LineageSource, QueryError, QueryStatus, TableName,
+};
 use athena_agent_sandbox::Consumer;
 use athena_agent_store::WriteEffect;
 use serde_json::{Value, json};
@@ -81,6 +83,54 @@ async fn nothing_is_sent_twice_and_a_changed_view_is_a_new_run_of_its_job() {
     assert_eq!(events.len(), 3);
     assert_eq!(events[2]["job"]["name"], events[0]["job"]["name"]);
     assert_ne!(events[2]["run"]["runId"], events[0]["run"]["runId"]);
+}
+
+#[tokio::test]
+async fn a_view_is_sent_again_when_its_sources_or_the_names_of_datasets_change() {
+    let mut rig = shop();
+    let consumer = Consumer::start().await.unwrap();
+    let mut settings = settings(&consumer);
+    rig.deliver(&destination(&settings)).await.unwrap();
+
+    let sources = vec![upstream("raw.orders", &[("total", "a")])];
+    rig.put_lineage(LineageSource::Views, "mart.top", sources);
+    rig.deliver(&destination(&settings)).await.unwrap();
+    settings.dataset_names = DatasetNames::Glue;
+    for _ in 0..2 {
+        rig.deliver(&destination(&settings)).await.unwrap();
+    }
+    let events = consumer.events();
+    let inputs: Vec<_> = events
+        .iter()
+        .map(|event| &event["inputs"][0]["name"])
+        .collect();
+    assert_eq!(
+        inputs,
+        [
+            "AwsDataCatalog.mart.revenue",
+            "AwsDataCatalog.raw.orders",
+            "table/raw/orders"
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_write_into_a_new_table_is_sent_again_once_the_table_is_listed() {
+    let mut rig = Rig::new();
+    let consumer = Consumer::start().await.unwrap();
+    let graph = destination(&settings(&consumer));
+    add_insert(&rig, "q1", "mart.new", 10);
+    rig.deliver(&graph).await.unwrap();
+    rig.put_table(&table("mart.new", &["amount"]));
+    for _ in 0..2 {
+        rig.deliver(&graph).await.unwrap();
+    }
+    let events = consumer.events();
+    let has_schema = |event: &Value| !event["outputs"][0]["facets"]["schema"].is_null();
+    assert_eq!(
+        events.iter().map(has_schema).collect::<Vec<_>>(),
+        [false, true]
+    );
 }
 
 #[tokio::test]

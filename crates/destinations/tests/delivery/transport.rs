@@ -93,6 +93,21 @@ async fn a_refused_event_blocks_no_other_and_is_tried_again_later() {
 }
 
 #[tokio::test]
+async fn a_first_event_that_always_gets_500_blocks_no_other_even_after_a_restart() {
+    let consumer = Consumer::start().await.unwrap();
+    consumer
+        .on_call(|call| (query_id(&call.event) == Some("a")).then_some(ConsumerFault::Status(500)));
+    let restarted = || destination(&without_retries(settings(&consumer)));
+    let mut rig = three_writes();
+    assert_eq!(rig.deliver(&restarted()).await.unwrap().refused, 1);
+    assert_eq!(ids(&consumer), "bc");
+
+    add_insert(&rig, "d", "mart.revenue", 0);
+    assert_eq!(rig.deliver(&restarted()).await.unwrap().refused, 1);
+    assert_eq!(ids(&consumer), "bcd");
+}
+
+#[tokio::test]
 async fn other_faults_fail_the_delivery_with_the_fix_and_lose_nothing() {
     for (status, fix) in [
         (401, "`api_key`"),
