@@ -126,6 +126,8 @@ tests:
       - {series: 'athena_agent_table_rows{database="mart", table="growing"}', values: 1000+10x36}
       - {series: 'athena_agent_athena_cost_usd_total{connection="lake", workgroup="bi"}', values: 0+0.1x2016 202+1x288}
       - {series: 'athena_agent_athena_cost_usd_total{connection="lake", workgroup="etl"}', values: 0+1x2305}
+      - {series: 'athena_agent_athena_cost_usd_total{connection="lake", workgroup="new"}', values: _x2100 0+1x205}
+      - {series: 'athena_agent_athena_cost_usd_total{connection="new", workgroup="etl"}', values: _x2100 0+1x205}
     alert_rule_test:
       - alertname: AthenaTableStale
         eval_time: 28h
@@ -142,3 +144,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, connection: lake, workgroup: bi}
             exp_annotations: {summary: Workgroup bi of lake spent over twice as much as on this day last week.}
+          - exp_labels: {severity: warning, connection: lake, workgroup: new}
+            exp_annotations: {summary: Workgroup new of lake spent over twice as much as on this day last week.}

@@ -98,11 +98,16 @@ groups:
         annotations:
           summary: "{{ $labels.database }}.{{ $labels.table }} has lost over a fifth of its rows within a day."
 
-      # The same day of the week is compared, and small sums are passed over.
+      # The same day of the week is compared, and small sums are passed over. A workgroup that is
+      # newer than that counts as having spent nothing, once its connection is old enough to tell.
       - alert: AthenaSpendJumped
         expr: |
           sum by (connection, workgroup) (increase(athena_agent_athena_cost_usd_total[1d]))
-            > 10 + 2 * sum by (connection, workgroup) (increase(athena_agent_athena_cost_usd_total[1d] offset 7d))
+            > 10 + 2 * (
+              sum by (connection, workgroup) (increase(athena_agent_athena_cost_usd_total[1d] offset 7d))
+                or 0 * sum by (connection, workgroup) (athena_agent_athena_cost_usd_total)
+                  and on (connection) athena_agent_athena_cost_usd_total offset 8d
+            )
         labels: {severity: warning}
         annotations:
           summary: "Workgroup {{ $labels.workgroup }} of {{ $labels.connection }} spent over twice as much as on this day last week."
