@@ -174,6 +174,10 @@ impl Run {
     }
 
     async fn catch_up(&mut self, destinations: &[Destination]) {
+        // A seed that has failed would only wait out the timeout again.
+        if !self.errors.is_empty() {
+            return;
+        }
         let errors = match self.agent.is_daemon {
             true => self.wait_for_daemon(destinations).await,
             false => self.run_until_done(destinations).await,

@@ -111,7 +111,10 @@ impl World {
             0 => self.append(lake, "core.events", Format::Iceberg, rows),
             1 => self.append(lake, "core.ledger", Format::Delta, rows),
             2 => self.add_order_file(lake),
-            3..7 => self.recreate(lake, &name),
+            3..7 => {
+                self.recreate(lake, &name);
+                set_creation_time(lake, &name);
+            }
             7 | 8 => self.drop_table(lake, &name),
             9 => {
                 let database = self.pick(&DATABASES[2..]);
@@ -221,4 +224,12 @@ impl World {
     fn pick(&mut self, names: &[&'static str]) -> &'static str {
         names[self.rng.usize(..names.len())]
     }
+}
+
+/// The sandbox gives all tables one time, by which two tables of one name would be the same.
+fn set_creation_time(lake: &mut Lake, name: &str) {
+    let (database, table) = name.split_once('.').unwrap();
+    let mut entry = lake.table(database, table).unwrap();
+    entry["CreateTime"] = (chrono::Utc::now().timestamp_millis() as f64 / 1000.0).into();
+    lake.put_table(database, entry);
 }
