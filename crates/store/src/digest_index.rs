@@ -15,19 +15,18 @@ const CREATE_RECENT: &str =
     "CREATE TEMP TABLE recent_digests (digest INTEGER PRIMARY KEY, row INTEGER NOT NULL);";
 
 /// None of these tables uses a row's id again, so the rows past a mark are all that are new.
-const WRITE_BATCH: &str = "
-    REPLACE INTO digests
-        SELECT digest, revision FROM queries WHERE revision > (SELECT queries FROM indexed_through)
-        UNION ALL SELECT digest, id FROM statements WHERE id > (SELECT statements FROM indexed_through)
-        UNION ALL SELECT digest, id FROM writes WHERE id > (SELECT writes FROM indexed_through)
-        UNION ALL SELECT digest, id FROM traces WHERE id > (SELECT traces FROM indexed_through)
-        ORDER BY 1;
+const NEW_ROWS: &str = "
+    SELECT digest, revision FROM queries WHERE revision > (SELECT queries FROM indexed_through)
+    UNION ALL SELECT digest, id FROM statements WHERE id > (SELECT statements FROM indexed_through)
+    UNION ALL SELECT digest, id FROM writes WHERE id > (SELECT writes FROM indexed_through)
+    UNION ALL SELECT digest, id FROM traces WHERE id > (SELECT traces FROM indexed_through)";
+
+const END_BATCH: &str = "
     UPDATE indexed_through SET
         queries = ifnull((SELECT max(revision) FROM queries), 0),
         statements = ifnull((SELECT max(id) FROM statements), 0),
         writes = ifnull((SELECT max(id) FROM writes), 0),
-        traces = ifnull((SELECT max(id) FROM traces), 0)
-    WHERE changes() > 0;
+        traces = ifnull((SELECT max(id) FROM traces), 0);
     DELETE FROM recent_digests;";
 
 /// The row that has the digest `?1`. It may have been deleted since.
@@ -36,7 +35,23 @@ pub(crate) const ROW_WITH_DIGEST: &str = "coalesce((SELECT row FROM recent_diges
 /// Readies a new connection of the store's writer.
 pub(crate) fn open_for_writer(sqlite: &Connection) -> Result<(), Error> {
     sqlite.execute_batch(CREATE_RECENT)?;
-    Ok(sqlite.execute_batch(WRITE_BATCH)?)
+    write_batch(sqlite)
+}
+
+fn write_batch(sqlite: &Connection) -> Result<(), Error> {
+    let mut new_rows = sqlite.prepare(NEW_ROWS)?;
+    let batch = new_rows.query_map([], |row| <(i64, i64)>::try_from(row))?;
+    let mut batch: Vec<_> = batch.collect::<Result<_, _>>()?;
+    if batch.is_empty() {
+        return Ok(());
+    }
+    batch.sort_unstable();
+    // For one statement of many rows, SQLite would keep a copy in memory of each page that it changes.
+    let mut insert = sqlite.prepare("REPLACE INTO digests VALUES (?1, ?2)")?;
+    for entry in batch {
+        insert.execute(entry)?;
+    }
+    Ok(sqlite.execute_batch(END_BATCH)?)
 }
 
 /// Readies a reader's connection. It finds by digest only what the writer has put on disk.
@@ -79,7 +94,7 @@ impl Transaction<'_> {
     pub(crate) fn write_digests_if_many(&mut self) -> Result<(), Error> {
         let recent = self.value("SELECT count(*) FROM recent_digests", [])?;
         if recent >= Some(MAX_RECENT_DIGESTS) {
-            self.execute_batch(WRITE_BATCH)?;
+            write_batch(self.connection())?;
         }
         Ok(())
     }

@@ -142,8 +142,7 @@ CREATE TABLE write_sources (
 ) WITHOUT ROWID;
 
 -- Finds the rows of four tables, up to the marks in `indexed_through`. See digest_index.rs.
--- With a constraint that could fail, SQLite would keep a copy in memory of each page that a batch changes.
-CREATE TABLE digests (digest INTEGER PRIMARY KEY, row INTEGER);
+CREATE TABLE digests (digest INTEGER PRIMARY KEY, row INTEGER NOT NULL);
 CREATE TABLE indexed_through (
     queries INTEGER NOT NULL, statements INTEGER NOT NULL, writes INTEGER NOT NULL, traces INTEGER NOT NULL
 );

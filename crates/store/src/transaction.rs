@@ -58,8 +58,8 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    pub(crate) fn execute_batch(&mut self, sql: &str) -> Result<(), Error> {
-        Ok(self.sqlite.execute_batch(sql)?)
+    pub(crate) fn connection(&self) -> &Connection {
+        self.sqlite
     }
 
     /// The id of the row that was last inserted. `RETURNING` takes several times as long as an insert.
