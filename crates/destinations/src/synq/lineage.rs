@@ -10,6 +10,7 @@ use athena_agent_engine::Error;
 use athena_agent_engine::delivery::{Feed, Record, lineage_source};
 use athena_agent_model::{DatabaseName, LineageSource, TableName};
 use athena_agent_store::LineageRecord;
+use athena_agent_store::checkpoint::Topic;
 use parking_lot::Mutex;
 use prost_types::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -158,10 +159,14 @@ impl LineageSender {
         }
 
         // The contract leaves open whether a replacement spares the other source, so that is sent too.
-        let other_source = match source {
-            LineageSource::Views => LineageSource::History,
-            LineageSource::History => LineageSource::Views,
+        let (other_source, other_topic) = match source {
+            LineageSource::Views => (LineageSource::History, Topic::WriteLineage),
+            LineageSource::History => (LineageSource::Views, Topic::ViewLineage),
         };
+        // Its first delivery takes the backend to hold none of its edges, and so would withdraw none.
+        if !feed.has_delivered(other_topic).await? {
+            return Ok(());
+        }
         let mut sender = self.merging_sender(feed, state_at, other_source);
         let mut pages = Pages::new(other_source, scope);
         while let Some(page) = pages.next(feed).await? {

@@ -138,6 +138,11 @@ impl<R: Record> Feed<R> {
         self.saved.delivered_at.is_none()
     }
 
+    /// Whether the destination has ever taken a record of another topic from this connection.
+    pub async fn has_delivered(&self, topic: Topic) -> Result<bool, Error> {
+        Ok(self.delivery.position(topic).await?.delivered_at.is_some())
+    }
+
     /// Whether it starts at the store's first record, because the destination or the store is new.
     /// Queries that the destination already has are left out even then.
     pub fn is_from_start(&self) -> bool {

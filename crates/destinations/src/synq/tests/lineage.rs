@@ -75,6 +75,7 @@ async fn a_withdrawal_replaces_its_database_and_sends_both_sources_there_again()
         fed(History, "shop.written", 1),
         fed(History, "web.other", 1),
     ]);
+    rig.deliver(Topic::WriteLineage).await.unwrap();
     rig.deliver(Topic::ViewLineage).await.unwrap();
     rig.take_received();
 
@@ -89,6 +90,22 @@ async fn a_withdrawal_replaces_its_database_and_sends_both_sources_there_again()
             "QueryHistory merge: written",
         ]
     );
+}
+
+#[tokio::test]
+async fn a_replacement_sends_no_edges_that_a_lost_store_would_leave_behind() {
+    let mut rig = Rig::start().await;
+    for upstreams in [1, 0] {
+        rig.put_lineage(&[
+            fed(Views, "shop.gone", 1),
+            fed(History, "shop.written", upstreams),
+        ]);
+        rig.deliver(Topic::WriteLineage).await.unwrap();
+    }
+    rig.store = new_store();
+    rig.put_lineage(&[]);
+    rig.deliver(Topic::ViewLineage).await.unwrap();
+    assert!(held(&rig).is_empty());
 }
 
 #[tokio::test]
@@ -125,6 +142,7 @@ async fn a_lost_store_replaces_the_connection_once_over_several_pages() {
 async fn a_replacement_that_broke_off_is_mended_even_if_its_withdrawal_is_undone() {
     let rig = Rig::start().await;
     rig.put_lineage(&[fed(Views, "shop.a", 1), fed(History, "shop.written", 1)]);
+    rig.deliver(Topic::WriteLineage).await.unwrap();
     rig.deliver(Topic::ViewLineage).await.unwrap();
     rig.put_lineage(&[fed(Views, "shop.a", 0)]);
     rig.refuse(Code::PermissionDenied, "written");
