@@ -29,7 +29,8 @@ use crate::{Error, SourceError, SourceErrorKind, lineage, lookups};
 
 /// The quota is the limit on speed. This only keeps one slow workgroup from holding up the others.
 const WORKGROUPS_AT_ONCE: usize = 8;
-/// A pass reads this many pages of backlog even if the next one is due, so that the backlog ends.
+/// A pass reads this many pages for each unfinished scan of a workgroup, even if the next pass is due.
+/// Each pass adds a scan, so with a fixed number the oldest might never get its turn.
 const MIN_BACKLOG_PAGES: usize = 4;
 const PAGE_TIMEOUT: Duration = Duration::from_mins(5);
 /// Without a listing, this is how a table that only lookups know of is found to be gone.
@@ -51,6 +52,8 @@ pub(crate) async fn collect(
     is_next_due: &(dyn Fn() -> bool + Sync),
 ) -> Result<(), Error> {
     let windows = workgroups::windows(collection).await?;
+    let most_cursors = windows.iter().map(|(_, window)| window.cursors.len()).max();
+    let min_pages = MIN_BACKLOG_PAGES * most_cursors.unwrap_or(1);
     let pass = Pass {
         collection,
         identities: IdentityFinder::default(),
@@ -70,7 +73,7 @@ pub(crate) async fn collect(
     loop {
         while running.len() < WORKGROUPS_AT_ONCE
             && let Some(next) = waiting.first_entry()
-            && (!next.get().has_begun() || backlog_pages < MIN_BACKLOG_PAGES || !is_next_due())
+            && (!next.get().has_begun() || backlog_pages < min_pages || !is_next_due())
         {
             backlog_pages += usize::from(next.get().has_begun());
             running.push(read_page(next.remove()));

@@ -130,6 +130,26 @@ async fn new_queries_go_before_a_backlog_in_any_workgroup() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_backlog_ends_even_if_the_next_pass_is_always_due() {
+    let (agent, world, destination) = Agent::with_world();
+    world.queries("primary", 10 * PAGE_SIZE);
+    world.pass(MINUTE * 30);
+    // Each pass reads these again, as they lie within its overlap with the last.
+    world.queries("primary", 6 * PAGE_SIZE);
+    let now = world.now();
+    for query in &mut world.state().queries[10 * PAGE_SIZE..] {
+        query.submitted_at = now;
+    }
+    world.state().latency = Duration::from_secs(5);
+    let daemon = agent.start(Mode::Daemon);
+    for _ in 0..300 {
+        drop(daemon.run(&[Cycle::QueryLogs]));
+        wait(MINUTE / 15).await;
+    }
+    assert_eq!(destination.query_ids(), world.finished_ids());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backlog_resumes_where_it_stopped_or_from_the_top_if_its_token_has_expired() {
     for has_expired in [false, true] {
         let (agent, world, destination) = Agent::with_world();
