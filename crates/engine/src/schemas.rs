@@ -234,7 +234,8 @@ pub(crate) fn record_new_shape(
         .zip(new)
         .filter(|shapes| is_same(*shapes))
     {
-        if was_refused {
+        // Writes that ran before these columns were known to hold can now be traced.
+        if was_refused || new.columns_since < old.columns_since {
             store.mark_writes_stale(name)?;
         }
         return Ok(Some(old.columns_since.min(new.columns_since)));

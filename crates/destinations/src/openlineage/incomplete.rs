@@ -2,7 +2,7 @@
 //!
 //! A write from a short-lived table gets its sources from the statement that made that table. That
 //! statement can be stored later: history is read newest first, and a query can wait for CloudTrail.
-//! And a new table gets its location and comment only from the next listing.
+//! And only the next listing tells a new table's location, or columns that could not be looked up.
 
 use std::collections::BTreeMap;
 
@@ -85,7 +85,7 @@ fn is_incomplete(store: &Transaction<'_>, query_id: &str) -> Result<bool, Error>
     if !write.is_lasting {
         return Ok(false);
     }
-    if store.is_view(&origins.downstream)?.is_none() {
+    if write.trace.untraced.is_some() || store.is_view(&origins.downstream)?.is_none() {
         return Ok(true);
     }
     for read in &write.trace.upstreams {

@@ -211,3 +211,22 @@ async fn edges_go_with_their_table_or_view_and_a_failed_write_makes_none() {
     agent.run().await;
     assert_eq!(destination.edges(), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_is_traced_once_its_tables_columns_prove_to_be_older_than_it() {
+    let (agent, world, destination) = lake();
+    let before = world.now();
+    world.query("INSERT INTO mart.sales SELECT * FROM raw.orders");
+    world.pass(DAY / 24);
+    world.alter("raw.orders", |_| {});
+    agent.run_history().await;
+    assert_ne!(destination.edges(), [EDGE]);
+
+    world
+        .state()
+        .tables
+        .values_mut()
+        .for_each(|table| table.updated_at = before);
+    agent.run().await;
+    assert_eq!(destination.edges(), [EDGE]);
+}
