@@ -6,6 +6,7 @@
 mod identity;
 mod prepared;
 mod process;
+mod record;
 mod scan;
 mod window;
 mod workgroups;
@@ -52,7 +53,7 @@ pub(crate) async fn collect(
     is_next_due: &(dyn Fn() -> bool + Sync),
 ) -> Result<(), Error> {
     let windows = workgroups::windows(collection).await?;
-    let most_cursors = windows.iter().map(|(_, window)| window.cursors.len()).max();
+    let most_cursors = windows.values().map(|window| window.cursors.len()).max();
     let min_pages = MIN_BACKLOG_PAGES * most_cursors.unwrap_or(1);
     let pass = Pass {
         collection,
