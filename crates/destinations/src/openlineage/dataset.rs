@@ -83,7 +83,8 @@ impl Dataset {
         })
     }
 
-    /// Adds the flows into this dataset whose columns still exist at both ends.
+    /// Adds the flows into this dataset whose columns still exist at both ends. An input whose columns
+    /// are not known, as its database cannot be read just now, is taken to have them.
     pub fn add_column_lineage<'a>(
         &mut self,
         inputs: impl Iterator<Item = (&'a Upstream, &'a Self)>,
@@ -94,7 +95,7 @@ impl Dataset {
             let input_columns = input.column_names();
             let Identifier { namespace, name } = &input.identifier;
             for flow in &upstream.columns {
-                if input_columns.contains(&*flow.upstream)
+                if (input_columns.is_empty() || input_columns.contains(&*flow.upstream))
                     && own_columns.contains(&*flow.downstream)
                 {
                     let field = json!({

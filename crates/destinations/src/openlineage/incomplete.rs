@@ -85,7 +85,11 @@ fn is_incomplete(store: &Transaction<'_>, query_id: &str) -> Result<bool, Error>
     if !write.is_lasting {
         return Ok(false);
     }
-    if write.trace.untraced.is_some() || store.is_view(&origins.downstream)?.is_none() {
+    let lacks_all_sources = origins.upstreams.is_empty() && !write.trace.upstreams.is_empty();
+    if lacks_all_sources
+        || write.trace.untraced.is_some()
+        || store.is_view(&origins.downstream)?.is_none()
+    {
         return Ok(true);
     }
     for read in &write.trace.upstreams {

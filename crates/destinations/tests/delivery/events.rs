@@ -134,6 +134,16 @@ async fn a_write_into_a_new_table_is_sent_again_once_the_table_is_listed() {
 }
 
 #[tokio::test]
+async fn a_view_keeps_its_column_lineage_from_a_table_that_is_not_listed_yet() {
+    let mut rig = shop();
+    let sources = vec![upstream("unread.orders", &[("total", "a")])];
+    rig.put_lineage(LineageSource::Views, "mart.top", sources);
+    let events = events_of(&mut rig, |_| {}).await;
+    let fields = &events[0]["outputs"][0]["facets"]["columnLineage"]["fields"];
+    assert_eq!(fields["a"]["inputFields"][0]["field"], "total");
+}
+
+#[tokio::test]
 async fn another_store_gives_the_same_uuid_v7() {
     let mut ids = Vec::new();
     for unrelated_tables in 0..2 {
