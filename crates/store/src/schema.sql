@@ -131,10 +131,13 @@ CREATE TABLE writes (
     origins INTEGER,
     -- The lasting table that it fills, if there is one.
     destination INTEGER,
+    -- Whether some of its columns could not be traced, as of when it was last resolved.
+    is_untraced INTEGER NOT NULL DEFAULT 0,
     is_stale INTEGER NOT NULL
 );
 CREATE INDEX writes_by_target ON writes (target, at);
 CREATE INDEX writes_by_destination ON writes (destination, at, origins, starts_afresh) WHERE destination IS NOT NULL;
+CREATE INDEX untraced_writes ON writes (at) WHERE is_untraced;
 CREATE INDEX stale_writes ON writes (at) WHERE is_stale;
 
 CREATE TABLE write_sources (

@@ -135,9 +135,19 @@ impl Transaction<'_> {
             .as_ref()
             .filter(|_| write.is_lasting)
             .map(|origins| digest(&origins.downstream));
-        let sql = "UPDATE writes SET (trace, origins, destination, starts_afresh, is_stale) = (?2, ?3, ?4, ?5, 0) WHERE id = ?1";
-        self.execute(sql, (write.id, trace, origins, destination, starts_afresh))
-            .map(drop)
+        let sql =
+            "UPDATE writes SET (trace, origins, destination, starts_afresh, is_untraced, is_stale)
+                   = (?2, ?3, ?4, ?5, ?6, 0) WHERE id = ?1";
+        let is_untraced = write.trace.untraced.is_some();
+        let values = (
+            write.id,
+            trace,
+            origins,
+            destination,
+            starts_afresh,
+            is_untraced,
+        );
+        self.execute(sql, values).map(drop)
     }
 
     fn put_trace(&mut self, content: &impl Serialize, at: Time) -> Result<i64, Error> {
@@ -234,6 +244,18 @@ impl Transaction<'_> {
             (digest(source), Millis(period.start), Millis(period.end)),
         )
         .map(drop)
+    }
+
+    /// Marks every write to be resolved again.
+    pub fn mark_all_writes_stale(&mut self) -> Result<(), Error> {
+        self.execute("UPDATE writes SET is_stale = 1 WHERE NOT is_stale", [])
+            .map(drop)
+    }
+
+    /// Marks the writes since `since` that are not traced to the column to be resolved again.
+    pub fn mark_untraced_writes_stale(&mut self, since: Time) -> Result<(), Error> {
+        let sql = "UPDATE writes SET is_stale = 1 WHERE is_untraced AND at >= ?1 AND NOT is_stale";
+        self.execute(sql, [Millis(since)]).map(drop)
     }
 
     /// Marks every write that reads or changes a table to be resolved again.

@@ -203,6 +203,10 @@ fn finish_database(
             store.mark_writes_stale(&table)?;
         }
     }
+    // While it could not be read, each table of it that a write named was taken to exist.
+    if store.database(name)?.unreadable_since.is_some() {
+        store.mark_all_writes_stale()?;
+    }
     let state = DatabaseState {
         listed_at: Some(began),
         unreadable_since: None,

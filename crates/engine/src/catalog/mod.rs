@@ -98,7 +98,28 @@ pub(crate) async fn list_all(collection: &Collection, found: Discovery) -> Resul
     unknown.extend(unknown_catalogs(&listing, &discovery));
     deferred::trace_views(&listing).await?;
     deferred::look_up_absent_inputs(&listing).await?;
+    retrace_recent_writes(&listing, &outcomes).await?;
     finish(collection, unknown).await
+}
+
+/// A write is traced only by columns that are known to have held when it ran. This listing has shown
+/// which held since the last one.
+async fn retrace_recent_writes(
+    listing: &Listing,
+    outcomes: &BTreeMap<DatabaseName, DatabaseOutcome>,
+) -> Result<(), Error> {
+    let last_listed = outcomes
+        .iter()
+        .filter(|(_, outcome)| matches!(outcome, DatabaseOutcome::Listed { .. }))
+        .filter_map(|(name, _)| Some(listing.databases.get(name)?.listed_at));
+    let since = last_listed
+        .chain([listing.previous_listing])
+        .min()
+        .flatten();
+    let collection = &listing.collection;
+    collection
+        .write(move |_, store| store.mark_untraced_writes_stale(since.unwrap_or_default()))
+        .await
 }
 
 /// Reads the tables that lie `within` a filter, and drops none.

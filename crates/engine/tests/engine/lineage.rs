@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use athena_agent_engine::SourceErrorKind::Transient;
+use athena_agent_engine::SourceErrorKind::{Denied, Transient};
 use athena_agent_model::QueryStatus;
 
 use crate::fakes::*;
@@ -229,4 +229,44 @@ async fn a_write_is_traced_once_its_tables_columns_prove_to_be_older_than_it() {
         .for_each(|table| table.updated_at = before);
     agent.run().await;
     assert_eq!(destination.edges(), [EDGE]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_is_traced_once_a_later_listing_shows_that_its_columns_still_held() {
+    let (agent, world, destination) = lake();
+    agent.run_catalog().await;
+    world.pass(DAY / 24);
+    world.query("INSERT INTO mart.sales SELECT * FROM raw.orders");
+    // The write is resolved while the store knows only the columns from before it.
+    world.fail(Call::FindTable, "raw.orders", Transient);
+    agent.run_history().await;
+    let store = agent.connection().store().await.unwrap();
+    let orders = table("raw.orders");
+    store
+        .write(move |store| store.remove_lookup(&orders))
+        .await
+        .unwrap();
+    drop(store);
+    assert_ne!(destination.edges(), [EDGE]);
+
+    world.heal();
+    agent.run().await;
+    assert_eq!(destination.edges(), [EDGE]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn edges_into_a_table_that_was_only_taken_to_exist_go_once_its_database_is_read() {
+    let (agent, world, destination) = lake();
+    stage(&world, "mart.staging");
+    agent.run().await;
+    world.drop_table("mart.staging");
+    agent.run_catalog().await;
+    world.fail(Call::Tables, "mart", Denied);
+    agent.try_run(&[athena_agent_store::Cycle::Catalog]).await;
+    agent.run_history().await;
+    assert_eq!(destination.edges().len(), 1);
+
+    world.heal();
+    agent.run().await;
+    assert_eq!(destination.edges(), [""; 0]);
 }
