@@ -4,7 +4,7 @@
 //! statement can be stored later: history is read newest first, and a query can wait for CloudTrail.
 //! And only the next listing tells a new table's location, or columns that could not be looked up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use athena_agent_model::{Query, TableName, Time};
 use athena_agent_store::{Error, Transaction, WriteEffect};
@@ -18,11 +18,27 @@ const MAX_WAIT: TimeDelta = TimeDelta::days(1);
 /// How many writes into a short-lived table are searched for the one that made it.
 const MAX_WRITES_SEARCHED: usize = 100;
 
-/// The ids of such writes, each with the time that it was first met.
+/// Such writes, by their ids.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct IncompleteWrites {
-    incomplete_writes: BTreeMap<String, Time>,
+    incomplete_writes: BTreeMap<String, IncompleteWrite>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct IncompleteWrite {
+    /// When it was first met.
+    since: Time,
+    /// What its last event lacked.
+    lacks: BTreeSet<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Part {
+    Sources,
+    Columns,
+    Definition,
 }
 
 impl IncompleteWrites {
@@ -40,12 +56,14 @@ impl IncompleteWrites {
     ) -> Result<(), Error> {
         let writes = &mut self.incomplete_writes;
         for query in queries {
-            if is_incomplete(store, &query.id)? {
-                writes.entry(query.id.clone()).or_insert(now);
+            let lacks = missing_parts(store, &query.id)?.unwrap_or_default();
+            if !lacks.is_empty() {
+                let since = writes.get(&query.id).map_or(now, |write| write.since);
+                writes.insert(query.id.clone(), IncompleteWrite { since, lacks });
             }
             // The one that has waited longest is the least likely to be completed.
             if writes.len() > MAX_WRITES {
-                let oldest = writes.iter().min_by_key(|(_, since)| **since);
+                let oldest = writes.iter().min_by_key(|(_, write)| write.since);
                 let oldest = oldest.map(|(id, _)| id.clone()).unwrap_or_default();
                 writes.remove(&oldest);
             }
@@ -53,53 +71,62 @@ impl IncompleteWrites {
         Ok(())
     }
 
-    /// Removes and gives the writes that are now complete, oldest first.
-    pub fn take_completed(
+    /// Gives the writes of which more is known now, oldest first, and forgets the complete ones.
+    pub fn take_improved(
         &mut self,
         store: &Transaction<'_>,
         now: Time,
     ) -> Result<Vec<Query>, Error> {
-        let mut completed = Vec::new();
-        for (id, since) in std::mem::take(&mut self.incomplete_writes) {
-            // A new store may not have read it yet.
-            match store.query(&id)? {
-                Some(query) if !is_incomplete(store, &id)? => completed.push(query),
-                _ if now - since > MAX_WAIT => {}
-                _ => {
-                    self.incomplete_writes.insert(id, since);
-                }
+        let mut improved = Vec::new();
+        for (id, mut write) in std::mem::take(&mut self.incomplete_writes) {
+            // A new store may know less of it, or not have read it yet.
+            if let Some(lacks) = missing_parts(store, &id)?
+                && lacks != write.lacks
+                && lacks.is_subset(&write.lacks)
+                && let Some(query) = store.query(&id)?
+            {
+                improved.push(query);
+                write.lacks = lacks;
+            }
+            if !write.lacks.is_empty() && now - write.since <= MAX_WAIT {
+                self.incomplete_writes.insert(id, write);
             }
         }
-        completed.sort_by_key(|query| query.finished_at);
-        Ok(completed)
+        improved.sort_by_key(|query| query.finished_at);
+        Ok(improved)
     }
 }
 
-fn is_incomplete(store: &Transaction<'_>, query_id: &str) -> Result<bool, Error> {
+/// What a write's event would lack. `None` if the store has no such write into a lasting table.
+fn missing_parts(store: &Transaction<'_>, query_id: &str) -> Result<Option<BTreeSet<Part>>, Error> {
     let Some(write) = store.write_of(query_id)? else {
-        return Ok(false);
+        return Ok(None);
     };
     let Some(origins) = &write.origins else {
-        return Ok(true);
+        return Ok(Some(
+            [Part::Sources, Part::Columns, Part::Definition].into(),
+        ));
     };
     if !write.is_lasting {
-        return Ok(false);
+        return Ok(None);
     }
-    let lacks_all_sources = origins.upstreams.is_empty() && !write.trace.upstreams.is_empty();
-    if lacks_all_sources
-        || write.trace.untraced.is_some()
-        || store.is_view(&origins.downstream)?.is_none()
-    {
-        return Ok(true);
-    }
+    let mut lacks = BTreeSet::new();
     for read in &write.trace.upstreams {
         let mut sources = origins.upstreams.iter();
         let is_source = sources.any(|source| source.table == read.table);
-        if !is_source && !is_creation_known(store, &read.table, write.at)? {
-            return Ok(true);
+        if origins.upstreams.is_empty()
+            || !is_source && !is_creation_known(store, &read.table, write.at)?
+        {
+            lacks.extend([Part::Sources, Part::Columns]);
         }
     }
-    Ok(false)
+    if write.trace.untraced.is_some() {
+        lacks.insert(Part::Columns);
+    }
+    if store.is_view(&origins.downstream)?.is_none() {
+        lacks.insert(Part::Definition);
+    }
+    Ok(Some(lacks))
 }
 
 /// Whether the store has traced the statement that made the table which had this name at `at`.

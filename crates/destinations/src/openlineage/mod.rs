@@ -165,7 +165,7 @@ impl Destination for OpenLineage {
             .await?;
         }
         send_writes(&mut sender, |store, incomplete, now| {
-            incomplete.take_completed(store, now)
+            incomplete.take_improved(store, now)
         })
         .await?;
         sender.finish().await
