@@ -119,11 +119,14 @@ impl<'a> TableReads<'a> {
         };
         // A materialized view has data of its own, and a query reads that.
         let view = view.filter(|view| view.table.object.kind == ObjectKind::View);
-        let measured = self.store.measurement(name)?;
+        let size_bytes = match self.store.measurement(name)? {
+            Some(record) => self.store.metrics_for_estimates(&record)?.size_bytes,
+            None => None,
+        };
         let index = self.tables.len() as TableIndex;
         self.tables.push(KnownTable {
             name: name.clone(),
-            size_bytes: measured.and_then(|record| record.measurement.metrics.size_bytes),
+            size_bytes,
             view_inputs: view.and_then(|view| view.view).map(|view| view.inputs),
         });
         self.indexes.insert(name.clone(), index);

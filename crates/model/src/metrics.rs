@@ -87,7 +87,7 @@ reasons! {
     UnreadableFile => "unreadable_file", "a data file has no readable footer: repair or remove it";
     UncountedFormat => "uncounted_format", "text, JSON and Avro files state no count: store it as Parquet, ORC or Iceberg";
     UnsupportedFormat => "unsupported_format", "its table format does not give this number: store it as Iceberg, Delta or plain Hive";
-    ListingPending => "listing_pending", "its files are still being listed: wait, or raise `metrics.calls_per_table`";
+    ListingPending => "listing_pending", "its next full listing is not finished: wait, raise `metrics.calls_per_table`, or lower `metrics.survey_interval`";
     UnclearProjection => "unclear_projection", "its partition projection cannot be applied to the files: check the `projection.*` properties";
     DeleteFiles => "delete_files", "its delete files do not say how many rows they remove: run `OPTIMIZE`, or set `athena.use_iceberg_metrics_scan`";
     HistoryExpired => "history_expired", "its last change left the table's log before the agent saw it: wait for the next write";

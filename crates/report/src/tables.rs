@@ -106,6 +106,8 @@ impl TableList {
 
         for record in store.all_measurements() {
             let record = record?;
+            let size_bytes = store.metrics_for_estimates(&record)?.size_bytes;
+            list.size_bytes += size_bytes.unwrap_or_default() as f64;
             list.add_numbers(&record, Volume::read(store, &record, period)?);
         }
         Ok(list)
@@ -164,7 +166,6 @@ impl TableList {
     fn add_numbers(&mut self, record: &MeasurementRecord, volume: Option<Volume>) {
         let metrics = record.measurement.metrics;
         let reasons = record.measurement.absences.by_number().into_iter();
-        self.size_bytes += metrics.size_bytes.unwrap_or_default() as f64;
         let place = self.place_of(&record.table);
         let table = &mut self.tables[place];
         table.rows = metrics.row_count;

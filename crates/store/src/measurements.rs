@@ -127,13 +127,37 @@ impl Transaction<'_> {
 
     /// The last row count that a table is known to have had.
     pub fn last_row_count(&self, name: &TableName) -> Result<Option<u64>, Error> {
-        let sql = "SELECT metrics FROM past_metrics WHERE table_id = (SELECT id FROM tables WHERE name = ?1) ORDER BY at DESC LIMIT 100";
-        let mut count = None;
+        let last = self.last_metrics_with(name, |metrics| metrics.row_count)?;
+        Ok(last.and_then(|metrics| metrics.row_count))
+    }
+
+    /// A table's numbers for estimates, such as its share of a cost. Where a large table waits for its
+    /// next listing, they have the size and file count of the last one.
+    pub fn metrics_for_estimates(&self, record: &MeasurementRecord) -> Result<Metrics, Error> {
+        let mut metrics = record.measurement.metrics;
+        if record.measurement.absences.size_bytes == Some(Reason::ListingPending)
+            && let Some(listed) = self.last_metrics_with(&record.table, |past| past.size_bytes)?
+        {
+            metrics.size_bytes = listed.size_bytes;
+            metrics.file_count = listed.file_count;
+        }
+        Ok(metrics)
+    }
+
+    /// The latest of a table's sets of numbers that has `number`.
+    fn last_metrics_with(
+        &self,
+        name: &TableName,
+        number: fn(&Metrics) -> Option<u64>,
+    ) -> Result<Option<Metrics>, Error> {
+        let sql = "SELECT metrics FROM past_metrics WHERE table_id = (SELECT id FROM tables WHERE name = ?1) ORDER BY at DESC";
+        let mut found = None;
         self.each_row(sql, [Key(name)], |row| {
-            count = row.get::<_, Blob<Metrics>>(0)?.0.row_count;
-            Ok(count.is_none())
+            let Blob(metrics) = row.get(0)?;
+            found = number(&metrics).map(|_| metrics);
+            Ok(found.is_none())
         })?;
-        Ok(count)
+        Ok(found)
     }
 
     /// How many tables lack each number, by the number's name and the reason.

@@ -2,6 +2,7 @@
 
 use athena_agent_engine::SourceErrorKind::Transient;
 use athena_agent_engine::{Cycle, Mode};
+use athena_agent_model::Reason;
 
 use crate::fakes::*;
 
@@ -78,6 +79,35 @@ async fn a_table_that_cannot_be_measured_spoils_only_itself_and_keeps_its_last_n
     assert_eq!(agent.run().await.unreadable, 1);
     let expected = [("shop.orders".into(), 100), ("shop.users".into(), 300)];
     assert_eq!(destination.row_counts(), expected.into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_failure_in_a_row_clears_the_numbers_and_is_no_fall() {
+    let (agent, world, destination) = Agent::with_world();
+    world.create("shop.orders", &["id"]);
+    let name = table("shop.orders");
+    for (has_failed, rows) in [
+        (false, Some(100)),
+        (true, Some(100)),
+        (false, Some(100)),
+        (true, Some(100)),
+        (true, None),
+        (true, None),
+        (false, Some(100)),
+    ] {
+        world.heal();
+        if has_failed {
+            world.fail(Call::Measure, "shop.orders", Transient);
+        }
+        agent.run().await;
+        let record = agent.read(|store| store.measurement(&name)).await;
+        let stored = record.unwrap().measurement;
+        assert_eq!(stored.metrics.row_count, rows);
+        let reason = rows.is_none().then_some(Reason::Unavailable);
+        assert_eq!(stored.absences.row_count, reason);
+        assert_eq!(stored.detail.is_some(), has_failed && rows.is_some());
+    }
+    assert_eq!(destination.received().changes.len(), 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -40,7 +40,10 @@ impl Catalog {
         for record in store.all_measurements() {
             let record = record?;
             if let Some(table) = tables.get_mut(&record.table) {
-                table.measurement = record.measurement;
+                table.measurement = Measurement {
+                    metrics: store.metrics_for_estimates(&record)?,
+                    ..record.measurement
+                };
             }
         }
         let databases = store.databases()?;

@@ -1,8 +1,8 @@
 //! The findings about queries that cost more than they need to.
 
 use athena_agent_insights::FindingKind::{FullScans, RepeatedQuery};
-use athena_agent_model::{ChangeKind, ConstraintKind, QueryStatus, Time};
-use athena_agent_store::Cycle;
+use athena_agent_model::{ChangeKind, ConstraintKind, QueryStatus, Reason, Time};
+use athena_agent_store::{Cycle, Measurement};
 
 use crate::account::{
     Account, GIB, TIB, days_ago, hours_ago, measurement, name, query, table, with_layout,
@@ -35,6 +35,20 @@ fn full_scans_need_a_large_table_that_is_read_whole_several_times() {
             usize::from(is_found),
             "{size} {partitions} {runs} {scanned}"
         );
+    }
+}
+
+#[test]
+fn a_table_that_waits_for_its_next_listing_is_judged_by_its_last_size() {
+    for (reason, found) in [(Reason::ListingPending, 1), (Reason::Unavailable, 0)] {
+        let account = with_events(30, TIB, 100);
+        run_daily(&account, "SELECT * FROM events", 3, TIB);
+        let waiting = Measurement {
+            health: measurement(TIB, 100, 100).health,
+            ..Measurement::absent(reason)
+        };
+        account.write(|store| store.put_measurement(&name("events"), &waiting, hours_ago(-1)));
+        assert_eq!(account.found(FullScans).len(), found, "{reason:?}");
     }
 }
 

@@ -69,7 +69,7 @@ impl MeasurementCache {
 
 impl Scraper {
     /// Measures one table, within `table_timeout`. An error is a transient fault, after which the
-    /// last numbers still stand.
+    /// same `cache` is still good.
     pub async fn measure(
         &self,
         name: &TableName,

@@ -82,10 +82,15 @@ async fn an_hourly_table_is_listed_once_and_then_searched(
     let size = Some(102 + 60 * PAGE as u64);
     assert_eq!(until_listed(&mut rig).await, (None, size, Some(-2)));
 
+    assert_eq!(rig.numbers().await, (None, size, Some(-2)));
+
     add(&mut rig.aws.lake(), &folder(1), 100);
     let measured = rig.measure().await;
-    assert_eq!(numbers(&measured), (None, size, Some(100)));
-    assert!(measured.detail.unwrap().contains("from a listing begun at"));
+    assert_eq!(numbers(&measured), (None, None, Some(100)));
+    assert_eq!(measured.metrics.file_count, None);
+    assert_eq!(measured.absences.size_bytes, Some(Reason::ListingPending));
+    assert_eq!(measured.absences.row_count, Some(Reason::FootersOff));
+    assert!(measured.detail.unwrap().ends_with("found 3102 bytes"));
     assert!(rig.lists() <= 25, "{:?}", rig.aws.calls());
 
     let late = format!("s3://lake/t/{}/late", folder(50));
@@ -204,6 +209,55 @@ async fn with_no_level_of_time_the_numbers_wait_for_the_whole_listing() {
         .put_data_file("s3://lake/t/user=b/z", 1, at(20));
     assert_eq!(rig.numbers().await, (None, Some(size), Some(9)));
     assert_eq!(rig.numbers().await, (None, Some(size + 1), Some(20)));
+}
+
+/// Its first tenant is listed cycles before the listing ends, and gets a new file in every cycle.
+#[tokio::test]
+async fn a_busy_table_gets_its_size_but_never_beside_the_time_of_a_file_that_it_lacks() {
+    let mut folders = vec![("tenant=b/dt=2020-01-01".to_owned(), 0)];
+    for (tenant, day) in itertools::iproduct!(["a", "b"], 2..=5) {
+        folders.push((format!("tenant={tenant}/dt=2020-01-0{day}"), day));
+    }
+    let folders: Vec<_> = folders.iter().map(|(path, at)| (&**path, *at)).collect();
+    let mut lake = with_folders(&["tenant", "dt"], json!({}), &folders);
+    fill(&mut lake, folders[0].0, 70);
+    let mut rig = with_small_pages(lake).await;
+    let mut sizes = Vec::new();
+    for written in 10..14 {
+        let url = format!("s3://lake/t/tenant=a/dt=2020-01-05/{written}");
+        rig.aws.lake().put_data_file(&url, 1, at(written));
+        let measured = rig.measure().await;
+        match numbers(&measured) {
+            (_, Some(size), updated_at) => {
+                assert_eq!(updated_at, None);
+                assert_eq!(measured.absences.updated_at, Some(Reason::ListingPending));
+                sizes.push(size);
+            }
+            (_, None, updated_at) => assert_eq!(updated_at, Some(written)),
+        }
+    }
+    assert_eq!(sizes, [70 * PAGE as u64 + 10]);
+}
+
+#[tokio::test]
+async fn an_unfinished_listing_that_sees_a_later_file_withdraws_the_old_count() {
+    let size = 45 * PAGE as u64 + 2;
+    let statistics = json!({"numRows": "7", "totalSize": size.to_string()});
+    let lake = with_folders(&["user"], statistics, &[("user=b", 0), ("user=a", 0)]);
+    let mut rig = with_small_pages(lake).await;
+    assert_eq!(until_listed(&mut rig).await, (Some(7), Some(size), Some(0)));
+
+    rig.settings.calls_per_table = 40;
+    rig.aws
+        .lake()
+        .put_data_file("s3://lake/t/user=a/new", 1, at(1));
+    let measured = rig.measure().await;
+    assert_eq!(numbers(&measured), (None, None, Some(1)));
+    assert_eq!(measured.absences.row_count, Some(Reason::ListingPending));
+    assert_eq!(
+        until_listed(&mut rig).await,
+        (None, Some(size + 1), Some(1))
+    );
 }
 
 #[tokio::test]

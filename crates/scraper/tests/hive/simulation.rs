@@ -180,5 +180,5 @@ async fn a_listing_over_many_cycles_gives_the_worlds_numbers_or_none() {
     for seed in 0..SEEDS {
         checked += simulate(seed).await;
     }
-    assert!(checked >= 3 * SEEDS as usize, "{checked} counts");
+    assert!(checked >= 2 * SEEDS as usize, "{checked} counts");
 }

@@ -1,7 +1,7 @@
 //! Reading records back in pages.
 
 use athena_agent_model::{DatabaseName, Object, Table, TableName};
-use athena_agent_store::{EncodedTable, Error, OpenFiles, Store, Transaction};
+use athena_agent_store::{EncodedTable, Error, Measurement, OpenFiles, Store, Transaction};
 
 use crate::minute;
 
@@ -71,4 +71,21 @@ fn a_spool_gives_back_more_than_it_holds_in_memory_as_often_as_it_is_read() {
         assert!(pages.len() > 1);
         assert!(pages.concat() == records);
     }
+}
+
+#[test]
+fn the_last_row_count_is_found_after_any_number_of_cycles_without_one() {
+    let store = Store::temporary(&OpenFiles::default()).unwrap();
+    let name = DatabaseName::new("awsdatacatalog", "logs").table("events");
+    let last = store.blocking_write(|store| {
+        put_table(store, name.clone())?;
+        for cycle in 0..300 {
+            let mut measured = Measurement::default();
+            measured.metrics.row_count = (cycle == 0).then_some(7);
+            measured.metrics.updated_at = Some(minute(cycle));
+            store.put_measurement(&name, &measured, minute(cycle))?;
+        }
+        store.last_row_count(&name)
+    });
+    assert_eq!(last.unwrap(), Some(7));
 }

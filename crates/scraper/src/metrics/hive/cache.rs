@@ -1,6 +1,7 @@
 //! What one measurement of a Hive table leaves for the next, and the numbers that it amounts to.
 
 use athena_agent_model::{Absences, Metrics, Reason, StorageHealth, Time};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::folders::Histories;
@@ -8,7 +9,7 @@ use super::glue_figures::GlueProgress;
 use super::history::History;
 use super::layout::Layout;
 use super::listing::{Outcome, Progress};
-use super::{CALLS_OF_A_SMALL_TABLE, MeasuredTable};
+use super::{CALLS_OF_A_SMALL_TABLE, MeasuredTable, with_detail};
 use crate::metrics::Measurement;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -151,9 +152,42 @@ impl HiveCache {
         finished
     }
 
-    /// The numbers of the last finished listing, with the latest file that has been seen since.
-    pub(super) fn measurement(&self) -> Measurement {
-        let mut measured = match self.last.clone() {
+    /// The numbers for a cycle that finished a listing.
+    ///
+    /// A listing that took several cycles can miss a file that the search has seen. Its size is still
+    /// given, or a busy table would never have one, but not beside the time of a file that it lacks.
+    pub(super) fn measurement_after_listing(&self) -> Measurement {
+        let mut measured = self.last_listed();
+        if self.newest > measured.metrics.updated_at {
+            measured.metrics.updated_at = None;
+            measured.absences.updated_at = Some(Reason::ListingPending);
+        }
+        measured
+    }
+
+    /// The numbers for a cycle that finished no listing.
+    ///
+    /// The last listing's size and counts hold until a later file is seen. From then on only that
+    /// file's time is given.
+    pub(super) fn measurement_between_listings(&self) -> Measurement {
+        let mut measured = self.last_listed();
+        let listed = measured.metrics;
+        if self.newest > listed.updated_at {
+            measured.metrics = Metrics {
+                updated_at: self.newest,
+                ..Metrics::default()
+            };
+            // A number that the listing lacked too keeps its own reason.
+            let pending = |number: Option<u64>| number.map(|_| Reason::ListingPending);
+            let absences = &mut measured.absences;
+            absences.row_count = pending(listed.row_count).or(absences.row_count);
+            absences.size_bytes = pending(listed.size_bytes).or(absences.size_bytes);
+        }
+        with_detail(measured, self.last.as_ref().map(FinishedListing::summary))
+    }
+
+    fn last_listed(&self) -> Measurement {
+        match self.last.clone() {
             Some(last) => Measurement {
                 metrics: last.metrics,
                 absences: last.absences,
@@ -162,19 +196,26 @@ impl HiveCache {
                 ..Measurement::default()
             },
             None => Measurement::absent(Reason::ListingPending),
-        };
-        measured.metrics.updated_at = measured.metrics.updated_at.max(self.newest);
-        measured
+        }
     }
+}
 
-    /// Says how old the numbers are, for a cycle that finished no listing.
-    pub(super) fn delay(&self) -> Option<String> {
-        Some(match self.last.as_ref()?.effort {
-            Some(effort) => {
-                let started_at = effort.started_at.format("%Y-%m-%d %H:%M UTC");
-                format!("its size and count are from a listing begun at {started_at}")
-            }
-            None => "its size and count are from the last finished listing".to_owned(),
-        })
+impl FinishedListing {
+    /// Says when it began and what it found, since the numbers beside it are that old, or absent.
+    fn summary(&self) -> String {
+        let began = self.effort.map(|effort| {
+            let started_at = effort.started_at.format("%Y-%m-%d %H:%M UTC");
+            format!(", begun at {started_at},")
+        });
+        let rows = self.metrics.row_count.map(|rows| format!("{rows} rows"));
+        let bytes = (self.metrics.size_bytes).map(|bytes| format!("{bytes} bytes"));
+        let found = match rows.into_iter().chain(bytes).join(" and ") {
+            found if found.is_empty() => "no size".to_owned(),
+            found => found,
+        };
+        format!(
+            "its last full listing{} found {found}",
+            began.unwrap_or_default()
+        )
     }
 }

@@ -1,8 +1,9 @@
 //! Measures a Hive table from the listing of its files.
 //!
 //! A small table is listed in full in every cycle. A large one is listed over as many cycles as its
-//! budget needs, and keeps the numbers of its last finished listing meanwhile. Where a search of its
-//! newest partitions tells its freshness, it is listed only once in each `survey_interval`.
+//! budget needs. Meanwhile it keeps the size and count of its last finished listing, until a later file
+//! is seen. Where a search of its newest partitions tells its freshness, it is listed only once in each
+//! `survey_interval`.
 
 mod cache;
 mod dates;
@@ -150,7 +151,7 @@ impl<'a> MeasuredTable<'a> {
         if was_large {
             found = self.search_before_listing(cache, &mut budget).await?;
             if self.can_skip_listing(cache, found) {
-                return Ok(with_details(cache.measurement(), [cache.delay()]));
+                return Ok(cache.measurement_between_listings());
             }
         }
         let can_search_later = !was_large && !self.table.keys.is_empty();
@@ -169,16 +170,16 @@ impl<'a> MeasuredTable<'a> {
             found = self.search_newest(&mut budget).await.ok().flatten();
         }
         cache.newest = cache.newest.max(found);
-        let mut measured = cache.measurement();
-        measured.problem = outcome.problem;
-        if cache.is_listing {
-            let progress = &outcome.progress;
+        let mut measured = if cache.is_listing {
             let so_far = format!(
                 "its listing has taken {} calls so far, and goes on in the next cycle",
-                progress.calls
+                outcome.progress.calls
             );
-            measured = with_details(measured, [cache.delay(), Some(so_far)]);
-        }
+            with_detail(cache.measurement_between_listings(), Some(so_far))
+        } else {
+            cache.measurement_after_listing()
+        };
+        measured.problem = outcome.problem;
         Ok(measured)
     }
 
@@ -244,12 +245,8 @@ impl<'a> MeasuredTable<'a> {
     }
 }
 
-fn with_details<const N: usize>(measured: Measurement, more: [Option<String>; N]) -> Measurement {
-    let detail = measured
-        .detail
-        .iter()
-        .chain(more.iter().flatten())
-        .join("; ");
+fn with_detail(measured: Measurement, more: Option<String>) -> Measurement {
+    let detail = measured.detail.iter().chain(&more).join("; ");
     Measurement {
         detail: (!detail.is_empty()).then_some(detail),
         ..measured
