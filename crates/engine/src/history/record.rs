@@ -263,9 +263,10 @@ impl QueryProcessor<'_, '_, '_> {
             query.details.exact_hash =
                 is_plain_read.then(|| digest(&(self.secret, &self.default, &execution.sql)));
         }
+        let is_write = !self.analysis.outputs.is_empty();
         self.schemas.read(|store| {
             self.scope
-                .filter_client(store, &mut statement.client, &self.default)
+                .filter_client(store, &mut statement.client, &self.default, is_write)
         })
     }
 

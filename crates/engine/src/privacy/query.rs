@@ -46,12 +46,12 @@ pub(crate) fn disclosure_of(
         return Ok(Disclosure::Nothing);
     }
     let mut names_an_included_table = scope.policy.scope.include.is_empty();
-    let mut is_uncertain = false;
+    let mut names_a_hidden_object =
+        (analysis.named_databases.iter()).any(|name| !scope.reaches_database(name));
     for name in &analysis.named_tables {
         match scope.visibility(store, name)? {
             Visibility::Excluded => return Ok(Disclosure::Nothing),
-            Visibility::Uncertain => is_uncertain = true,
-            Visibility::NotIncluded => {}
+            Visibility::Hidden => names_a_hidden_object = true,
             Visibility::Visible if names_an_included_table => {}
             Visibility::Visible => {
                 let exists = || {
@@ -67,7 +67,7 @@ pub(crate) fn disclosure_of(
     }
     let mut disclosure = match analysis.precision {
         Precision::Unknown => Disclosure::WithoutText,
-        _ if names_an_included_table && is_uncertain => Disclosure::WithoutText,
+        _ if names_an_included_table && names_a_hidden_object => Disclosure::WithoutText,
         _ if names_an_included_table => Disclosure::Whole,
         _ => Disclosure::Nothing,
     };

@@ -6,10 +6,10 @@ use athena_agent_sql::{
 };
 use athena_agent_store::{Error, Transaction, ViewSource, digest};
 
-use super::{ResolvedScope, Visibility};
+use super::ResolvedScope;
 use crate::source::ViewSql;
 
-/// Redacts the SQL of `table`, which is the view `view`, or removes it if it may name an excluded table.
+/// Redacts the SQL of `table`, which is the view `view`, or removes it if it may name a table out of scope.
 pub(crate) fn filter_view(
     store: &Transaction<'_>,
     scope: &ResolvedScope<'_>,
@@ -34,10 +34,7 @@ pub(crate) fn filter_view(
         ));
     }
     for name in &named {
-        if matches!(
-            scope.visibility(store, name)?,
-            Visibility::Excluded | Visibility::Uncertain
-        ) {
+        if !scope.is_visible(store, name)? {
             table.sql = None;
         }
     }

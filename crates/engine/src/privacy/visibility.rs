@@ -10,11 +10,9 @@ use athena_agent_store::{Error, Lookup, Transaction, digest};
 pub(crate) enum Visibility {
     /// It is in scope.
     Visible,
-    /// No `include` rule matches it. It has no record of its own, though SQL may name it.
-    NotIncluded,
-    /// It may be a link to an excluded table, or a copy of one, and the agent may not look where
-    /// that would show. SQL that names it is kept without its text.
-    Uncertain,
+    /// No `include` rule matches it, or it may be a copy of an excluded table. A query or view that
+    /// names it is kept without its SQL.
+    Hidden,
     /// It is excluded, or it leads to a table that is. Nothing that names it is kept.
     Excluded,
 }
@@ -63,7 +61,7 @@ impl<'a> ResolvedScope<'a> {
                 .any(|rule| rule.table.matches(original.table()));
             let has_namesake = store.has_table_called(original.table())?;
             if has_namesake && may_be_excluded {
-                return Ok(Visibility::Uncertain);
+                return Ok(Visibility::Hidden);
             }
             if !has_namesake && (may_be_excluded || !scope.include.is_empty()) {
                 return Ok(Visibility::Excluded);
@@ -71,10 +69,8 @@ impl<'a> ResolvedScope<'a> {
         }
         Ok(if scope.contains(name) || scope.contains(&original) {
             Visibility::Visible
-        } else if scope.exclude.is_empty() || name.is_dbt_copy() {
-            Visibility::NotIncluded
         } else {
-            Visibility::Uncertain
+            Visibility::Hidden
         })
     }
 
@@ -95,21 +91,29 @@ impl<'a> ResolvedScope<'a> {
         Ok(visible)
     }
 
-    /// dbt marks a model's side queries with its id too, though they name no table. The id is removed
-    /// if the model's table would be excluded.
+    /// dbt marks a model's side queries with its id too, though they do not name its table. The id is
+    /// removed if that table would be out of scope. `is_write` says that the query writes one in scope.
     pub fn filter_client(
         &self,
         store: &Transaction<'_>,
         client: &mut Option<Client>,
         default: &DatabaseName,
+        is_write: bool,
     ) -> Result<(), Error> {
         let Some(dbt) = client.as_mut().and_then(|client| client.dbt.as_mut()) else {
             return Ok(());
         };
-        let model = dbt.node_id.as_deref().and_then(|id| id.rsplit('.').next());
-        if let Some(model) = model
-            && self.visibility(store, &default.table(model))? == Visibility::Excluded
-        {
+        let Some(model) = dbt.node_id.as_deref().and_then(|id| id.rsplit('.').next()) else {
+            return Ok(());
+        };
+        let table = default.table(model);
+        let is_in_scope = match self.visibility(store, &table)? {
+            Visibility::Visible => true,
+            // A model can have its own database.
+            Visibility::Hidden => is_write || store.has_table_called(table.table())?,
+            Visibility::Excluded => false,
+        };
+        if !is_in_scope {
             dbt.node_id = None;
         }
         Ok(())

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use athena_agent_engine::SourceErrorKind::Transient;
 use athena_agent_engine::{Cycle, Mode, first_out_of_scope};
-use athena_agent_model::Identity;
+use athena_agent_model::{Identity, QueryStatus};
+use athena_agent_store::{Settings, Singleton};
 use chrono::TimeDelta;
 
 use crate::fakes::*;
@@ -222,6 +223,82 @@ async fn lineage_passes_through_dbts_copy_in_a_database_that_is_not_included() {
         ["hr.salaries -> mart.costs: id>id pay>pay"]
     );
     assert_not_sent(&destination, "things");
+    assert_not_sent(&destination, "scratch");
+}
+
+/// Adds SQL that names `hr.salaries` beside `mart.costs`. Gives the queries' ids.
+fn name_salaries_beside_costs(world: &World) -> Vec<String> {
+    let join = "SELECT c.id FROM mart.costs c JOIN hr.salaries s ON s.id = c.id";
+    world.create("mart.ids", &["id"]);
+    world.create_view("mart.paid", &["id"], join);
+    let failed = world.submit("primary", join);
+    world.finish(&failed, QueryStatus::Failed);
+    let dbt = r#"/* {"app": "dbt", "node_id": "model.shop.salaries"} */"#;
+    vec![
+        failed,
+        world.query(&format!("INSERT INTO mart.ids {join}")),
+        world.query(&format!("{dbt} SELECT max(id) FROM mart.costs")),
+    ]
+}
+
+#[tokio::test(start_paused = true)]
+async fn sql_that_names_a_table_outside_the_include_rules_is_withheld_and_keeps_its_edges() {
+    let (mut agent, world, destination) = lake();
+    agent.settings.policy.scope.include = vec![rule("mart.*")];
+    let mut ids = name_salaries_beside_costs(&world);
+    let dbt = r#"/* {"app": "dbt", "node_id": "model.shop.costs"} */"#;
+    ids.push(world.query(&format!("{dbt} SELECT pay FROM mart.costs")));
+    agent.run().await;
+    assert_not_sent(&destination, "salaries");
+    assert!(!is_on_disk(&agent, "salaries"));
+    assert_eq!(destination.query_ids(), ids);
+    assert_eq!(
+        destination.edges(),
+        [
+            "mart.costs -> mart.ids: id>id",
+            "mart.costs -> mart.paid: id>id"
+        ]
+    );
+    let received = format!("{:?}", destination.received());
+    assert!(received.contains("SELECT pay FROM mart.costs"));
+    assert!(received.contains("model.shop.costs"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_include_rule_withholds_the_stored_sql_that_names_other_tables() {
+    let (mut agent, world, destination) = lake();
+    let ids = name_salaries_beside_costs(&world);
+    tighten(&mut agent, "salaries", |agent| {
+        agent.settings.policy.scope.include = vec![rule("mart.*")];
+    })
+    .await;
+    assert_eq!(destination.query_ids(), ids);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_older_rules_filtered_by_the_same_scope_is_filtered_again() {
+    #[derive(Default, serde::Serialize, serde::Deserialize)]
+    struct RulesVersion(u32);
+    impl Singleton for RulesVersion {
+        const KEY: &'static str = "scope rules version";
+    }
+
+    let (mut agent, world, _) = lake();
+    name_salaries_beside_costs(&world);
+    agent.run().await;
+    let store = agent.connection().store().await.unwrap();
+    agent.settings.policy.scope.include = vec![rule("mart.*")];
+    let policy = agent.settings.policy.clone();
+    let make_older = store.blocking_write(|store| {
+        store.update_singleton(|settings: &mut Settings| settings.policy = Some(policy))?;
+        store.update_singleton(|version: &mut RulesVersion| version.0 = 0)
+    });
+    make_older.unwrap();
+    drop(store);
+
+    let stored = agent.stored_queries().await;
+    assert_eq!(stored.len(), 3);
+    assert!(!format!("{stored:?}").contains("salaries"));
 }
 
 #[tokio::test(start_paused = true)]

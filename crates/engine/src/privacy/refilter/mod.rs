@@ -1,4 +1,4 @@
-//! Filters all that is stored again, when the policy has changed or a link leads out of scope.
+//! Filters all that is stored again, when the policy or its rules have changed, or a link leads out of scope.
 
 mod queries;
 
@@ -6,9 +6,10 @@ use athena_agent_model::{ChangeKind, LineageSource, Policy, TableName, Tag, Time
 use athena_agent_sql::{Analyzer, ViewEngine};
 use athena_agent_store::{
     CatalogStatus, CompleteCollections, EncodedTable, Error, HistoryStatus, LineageRecord,
-    ListingState, Revision, Settings, TableRecord, Transaction, Write,
+    ListingState, Revision, Settings, Singleton, TableRecord, Transaction, Write,
 };
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{ResolvedScope, filter_view};
 use crate::source::ViewSql;
@@ -21,6 +22,17 @@ const STANDARD_TAGS: [&str; 5] = [
     "classification",
     "estimated_row_count",
 ];
+
+/// Raise this when the same scope comes to hide more, so that what is stored is filtered again.
+const SCOPE_RULES_VERSION: u32 = 1;
+
+/// The [`SCOPE_RULES_VERSION`] that the store was last filtered by.
+#[derive(Default, Serialize, Deserialize)]
+struct ScopeRulesVersion(u32);
+
+impl Singleton for ScopeRulesVersion {
+    const KEY: &'static str = "scope rules version";
+}
 
 /// Makes sure that all that is stored has passed `policy`. Tells whether it had to filter anything.
 pub(crate) fn apply_policy(
@@ -40,9 +52,13 @@ pub(crate) fn apply_policy(
         }
         last
     })?;
+    let last_rules = store.update_singleton(|version: &mut ScopeRulesVersion| {
+        std::mem::replace(&mut version.0, SCOPE_RULES_VERSION)
+    })?;
+    let has_new_rules = last_rules < SCOPE_RULES_VERSION && !scope.is_everything();
     let Some(last_policy) = last
         .policy
-        .filter(|known| known != policy || last.excluded_links != excluded_links)
+        .filter(|known| known != policy || last.excluded_links != excluded_links || has_new_rules)
     else {
         return Ok(false);
     };

@@ -69,8 +69,9 @@ impl Refilter<'_, '_> {
         statement
             .default_database
             .take_if(|database| !self.scope.reaches_database(database));
+        let is_write = !statement.outputs.is_empty();
         self.scope
-            .filter_client(self.store, &mut statement.client, &default)?;
+            .filter_client(self.store, &mut statement.client, &default, is_write)?;
         if policy.redacts_queries && !statement.is_redacted {
             let schemas = SchemaResolver::new(self.store, &self.scope);
             let redacted = redact_query(
