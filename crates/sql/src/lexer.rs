@@ -79,6 +79,12 @@ pub fn lex(sql: &str, quoting: Quoting) -> impl Iterator<Item = Token<'_>> {
     })
 }
 
+/// The word that a statement starts with, after any comments. The rest of it is not read.
+pub fn first_word(sql: &str) -> Option<&str> {
+    let first = lex(sql, Quoting::Trino).find(|token| token.kind != Kind::Comment)?;
+    (first.kind == Kind::Word).then_some(first.text)
+}
+
 /// The kind and length of the token that starts `rest`.
 fn scan(rest: &[u8], quoting: Quoting, follows_name: bool) -> (Kind, usize) {
     let is_hive = quoting == Quoting::Hive;

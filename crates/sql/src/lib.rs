@@ -48,6 +48,7 @@ pub use client::{client_of, comment_user};
 pub use columns::certain_columns;
 pub use guard::{ReadOnlySql, Refusal, guard};
 pub use kind::StatementKind;
+pub use lexer::first_word;
 pub use names::possible_names;
 pub use quote::{quote_hive_identifier, quote_identifier, quote_literal};
 pub use redact::{Redacted, has_shape_of_name, redact, redact_failed, redact_query, redact_view};

@@ -4,6 +4,7 @@
 //! backlog. It stops when the next pass is asked for, so a backlog delays new queries by one cycle at most.
 
 mod identity;
+mod prepare_search;
 mod prepared;
 mod process;
 mod record;

@@ -6,6 +6,7 @@ use athena_agent_model::{Execution, HISTORY_KEPT, Time};
 use athena_agent_store::{HistoryProgress, HistoryWindow, digest};
 use itertools::Itertools;
 
+use super::prepare_search::PrepareSearch;
 use super::process::{FinishedQuery, store_page};
 use super::{Pass, window};
 use crate::source::{Executions, IdPage};
@@ -19,6 +20,7 @@ pub(super) struct Scan<'a> {
     pass: &'a Pass<'a>,
     workgroup: String,
     window: HistoryWindow,
+    prepares: PrepareSearch<'a>,
     /// The number of cursors that earlier passes left. The one above them reads what is new.
     backlog_cursors: usize,
     pages: usize,
@@ -30,6 +32,7 @@ impl<'a> Scan<'a> {
     pub fn new(pass: &'a Pass<'a>, workgroup: String, window: HistoryWindow) -> Self {
         Self {
             pass,
+            prepares: PrepareSearch::new(pass, workgroup.clone()),
             workgroup,
             backlog_cursors: window.cursors.len().saturating_sub(1),
             window,
@@ -62,36 +65,35 @@ impl<'a> Scan<'a> {
             let open: Vec<_> = self.window.open.keys().cloned().collect();
             for ids in open.chunks(OPEN_IDS_PER_STEP) {
                 let answer = self.executions(ids).await?;
+                // An `EXECUTE` that an earlier process left open is searched for from the top.
+                let floor = self.window.floor;
+                self.prepares.settle(&answer.found, None, floor).await?;
                 self.store(answer, None).await?;
             }
         }
-        let token = self
-            .window
-            .cursors
-            .last()
-            .and_then(|cursor| cursor.token.clone());
-        let is_resumed = token.is_some() && self.window.cursors.len() <= self.backlog_cursors;
-        let page = match self
-            .pass
-            .collection
-            .source()
-            .query_ids(&self.workgroup, token)
-            .await
-        {
-            Err(error) if error.kind == SourceErrorKind::Invalid && is_resumed => {
-                window::restart(&mut self.window);
-                self.pass
-                    .collection
-                    .source()
-                    .query_ids(&self.workgroup, None)
-                    .await?
-            }
-            page => page?,
-        };
+        let page = self.next_page().await?;
         let gate = &self.pass.collection.connection.limits.history_pages;
         gate.run(self.read_page(page)).await?;
         self.pages += 1;
         Ok(())
+    }
+
+    async fn next_page(&mut self) -> Result<IdPage, SourceError> {
+        let cursor = self.window.cursors.last();
+        let token = cursor.and_then(|cursor| cursor.token.clone());
+        if let Some(page) = self.prepares.move_to(token.clone()) {
+            return Ok(page);
+        }
+        let is_resumed = token.is_some() && self.window.cursors.len() <= self.backlog_cursors;
+        let source = self.pass.collection.source();
+        match source.query_ids(&self.workgroup, token).await {
+            Err(error) if error.kind == SourceErrorKind::Invalid && is_resumed => {
+                window::restart(&mut self.window);
+                self.prepares.move_to(None);
+                source.query_ids(&self.workgroup, None).await
+            }
+            page => page,
+        }
     }
 
     async fn read_page(&mut self, page: IdPage) -> Result<(), Error> {
@@ -134,13 +136,13 @@ impl<'a> Scan<'a> {
             .iter()
             .filter_map(|id| submitted.get(id).copied())
             .collect();
+        (self.prepares)
+            .settle(&answer.found, Some(&page), self.window.floor)
+            .await?;
         let complete = window::advance(&mut self.window, &times, page.next);
         if !self.has_begun() {
             let needed_one_page = self.window.cursors.len() == self.backlog_cursors;
             self.window.first_page = needed_one_page.then_some(page_digest);
-        }
-        if answer.unanswered.is_empty() {
-            collection.connection.seen_prepares.record(&answer.found);
         }
         self.store(answer, complete).await
     }

@@ -54,8 +54,7 @@ pub(super) fn advance(
     cursor.newest = cursor.newest.or(times.iter().max().copied());
     let end = cursor.newest.map(|newest| newest - OVERLAP);
     window.frontier = window.frontier.max(end.unwrap_or(Time::MIN_UTC));
-    let tail = times.iter().rev().take(TAIL_LENGTH).max().copied();
-    cursor.reached = cursor.reached.into_iter().chain(tail).min();
+    cursor.reached = cursor.reached.into_iter().chain(reached_by(times)).min();
 
     let start = match cursor.reached {
         _ if next_token.is_none() => cursor.until,
@@ -70,6 +69,11 @@ pub(super) fn advance(
         }
     };
     Some(start..end?).filter(|period| !period.is_empty())
+}
+
+/// How far back a page goes whose queries were submitted at `times`, in the page's order.
+pub(super) fn reached_by(times: &[Time]) -> Option<Time> {
+    times.iter().rev().take(TAIL_LENGTH).max().copied()
 }
 
 /// Starts the newest cursor again from the top, as Athena no longer takes its token.

@@ -8,6 +8,7 @@ mod history;
 mod identity;
 mod lineage;
 mod nothing_lost;
+mod prepared;
 mod privacy;
 mod retention;
 mod runs;
