@@ -9,7 +9,7 @@ use athena_agent_store::{Checkpoint, ConnectionFolder, Store};
 use chrono::TimeDelta;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::delivery::{Destination, Origin, table_of_id};
+use crate::delivery::{ALL_STORED, Destination, Origin, table_of_id};
 use crate::history::SeenPrepares;
 use crate::privacy::apply_policy;
 use crate::{Checkpoints, Error, Limits, Source};
@@ -194,6 +194,12 @@ impl Connection {
             return;
         }
         let start = self.settings.history_start(now);
+        // A destination that is added once history has been read gets all that the store holds.
+        let start_of_new = if checkpoint.history_since.is_empty() {
+            start
+        } else {
+            ALL_STORED
+        };
         let mut unconfigured = std::mem::take(&mut checkpoint.destinations);
         for destination in &self.destinations {
             let info = destination.info();
@@ -205,7 +211,7 @@ impl Connection {
             // It is saved before anything is sent, so that an outage cannot slide the look-back forward.
             let queries = positions.entry(Topic::Queries).or_default();
             if queries.since.is_none_or(|since| start < since) {
-                queries.since = Some(start);
+                queries.since = Some(queries.since.map_or(start_of_new, |_| start));
                 queries.epoch.clear();
             }
             checkpoint.destinations.insert(info.key(), positions);

@@ -40,7 +40,7 @@ pub enum Error {
     Overtaken,
     /// The list of refused records is full.
     #[error(
-        "{0} refused records already wait to be tried again, so no further one is passed over: see the warnings"
+        "{0} refused records wait to be tried again, so newer ones are held back until some are accepted or given up: see the warnings"
     )]
     TooManyRefusals(usize),
     /// Glue failed for every database.

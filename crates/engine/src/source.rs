@@ -99,6 +99,16 @@ pub struct Discovery {
     pub failures: Vec<(Pattern, SourceError)>,
 }
 
+impl Discovery {
+    /// Fails if every catalog did.
+    pub fn any_catalog(&self) -> Result<(), SourceError> {
+        match self.failures.last() {
+            Some((_, error)) if self.catalogs.is_empty() => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// Some of a database's tables.
 #[derive(Default)]
 pub struct TablePage {

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 
 use super::cron::CronTicks;
 use super::lake;
+use super::probes::probe_aws;
 use super::registry::StatusRegistry;
 use super::scan_budget::ScanBudget;
 use super::scheduler::Scheduler;
@@ -65,6 +66,11 @@ impl Connections {
         let scheduler = Scheduler::new(runner.clone(), schedules, &scheduled, &self.cron).await?;
         let mut background = JoinSet::new();
         background.spawn(scheduler.run());
+        background.spawn(probe_aws(
+            connection.engine.clone(),
+            scheduled,
+            observer.clone(),
+        ));
         background.spawn(lake::keep_current(connection.clone(), observer));
         let running = RunningConnection {
             scan_budget: Arc::new(ScanBudget::new(&connection)),

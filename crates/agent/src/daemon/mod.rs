@@ -5,6 +5,7 @@ mod connections;
 mod cron;
 mod lake;
 mod members;
+mod probes;
 mod prometheus;
 mod registry;
 mod scan_budget;
@@ -22,6 +23,7 @@ use athena_agent_engine::Cycle;
 use athena_agent_store::StateLock;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -70,6 +72,7 @@ struct Generation {
     accounts: AccountWatcher,
     discoveries: Discoveries,
     destinations: Destinations,
+    destination_probes: JoinSet<()>,
     task_stream: Option<(AbortOnDropHandle<Backlog>, oneshot::Sender<Ending>)>,
 }
 
@@ -198,6 +201,8 @@ impl Daemon<'_> {
             connections.start(connection).await?;
         }
         cron.remove_unused().await;
+        let probe = |destination| probes::probe_destination(destination, registry.clone());
+        let destination_probes = plan.destinations.all.iter().cloned().map(probe).collect();
         let task_stream = plan.destinations.synq.clone().map(|synq| {
             let (stop_sender, stop) = oneshot::channel();
             let tasks = tasks::Tasks::new(plan.loaded.clone(), connections.clone());
@@ -211,6 +216,7 @@ impl Daemon<'_> {
             accounts: AccountWatcher::start(plan.directories, &plan.discoveries),
             discoveries: plan.discoveries,
             destinations: plan.destinations,
+            destination_probes,
             task_stream,
         })
     }
@@ -218,8 +224,9 @@ impl Daemon<'_> {
 
 impl Generation {
     /// Cycles are simply dropped: a position covers only what was accepted, so the rest is sent later.
-    async fn stop(self, ending: Ending, process: &Process) -> Backlog {
+    async fn stop(mut self, ending: Ending, process: &Process) -> Backlog {
         drop(self.accounts);
+        self.destination_probes.shutdown().await;
         let stop_tasks = async {
             let (stream, stop) = self.task_stream?;
             _ = stop.send(ending);

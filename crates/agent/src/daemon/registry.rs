@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::members::Discoveries;
+use super::probes::Probe;
 use super::status::{
     AbsentNumbers, ConnectionStatus, CycleStatus, DeliveryStatus, LastRun, OrganizationStatus,
     Status, TableFigures,
@@ -37,6 +38,8 @@ struct State {
     tags: Vec<String>,
     prices: Prices,
     destinations: Destinations,
+    /// By the destination's name.
+    destination_probes: BTreeMap<String, Probe>,
     /// What the destinations of earlier configs accepted.
     bytes_sent_before: u64,
     is_stopping: bool,
@@ -46,6 +49,8 @@ struct State {
 
 #[derive(Default)]
 struct ConnectionState {
+    /// A collection that ends well passes it too.
+    aws_probe: Probe,
     cycles: BTreeMap<Cycle, CycleStatus>,
     /// When each running collection will count as stuck.
     stuck_at: BTreeMap<Cycle, Instant>,
@@ -84,6 +89,7 @@ impl StatusRegistry {
         let mut state = self.state.lock();
         state.bytes_sent_before = state.bytes_sent();
         state.destinations = destinations.clone();
+        state.destination_probes.clear();
         state.name.clone_from(&loaded.config.agent.name);
         state.tags.clone_from(&loaded.config.agent.tags);
         state.prices = loaded.prices();
@@ -107,6 +113,11 @@ impl StatusRegistry {
             }
             status.error = error;
         }
+    }
+
+    pub fn set_destination_probe(&self, name: &str, probe: Probe) {
+        let probes = &mut self.state.lock().destination_probes;
+        probes.insert(name.to_owned(), probe);
     }
 
     pub fn remove(&self, id: &str) {
@@ -164,10 +175,11 @@ impl StatusRegistry {
                 .collect()
         };
         let all = || state.connections.values();
+        let probes = state.destination_probes();
         let connections: Vec<_> = state
             .connections
             .iter()
-            .map(|(id, state)| state.status(id))
+            .map(|(id, state)| state.status(id, &probes))
             .collect();
         let mut not_ready = Vec::from_iter(state.is_stopping.then(|| "shutting down".to_owned()));
         if connections
@@ -212,6 +224,20 @@ impl StatusRegistry {
 }
 
 impl State {
+    /// Each destination's name and probe. One that has accepted a record has passed.
+    fn destination_probes(&self) -> Vec<(&str, Probe)> {
+        let mut probes = Vec::new();
+        for destination in &self.destinations.all {
+            let name = destination.info().name.as_str();
+            let probe = match destination.bytes_sent() {
+                0 => self.destination_probes.get(name).cloned(),
+                _ => Some(Probe::Passed),
+            };
+            probes.push((name, probe.unwrap_or_default()));
+        }
+        probes
+    }
+
     fn bytes_sent(&self) -> u64 {
         let sent = self
             .destinations
@@ -223,7 +249,7 @@ impl State {
 }
 
 impl ConnectionState {
-    fn status(&self, id: &str) -> ConnectionStatus {
+    fn status(&self, id: &str, destinations: &[(&str, Probe)]) -> ConnectionStatus {
         let absent = |((number, reason), tables): (&(&'static str, Reason), &u64)| AbsentNumbers {
             number,
             reason: reason.label(),
@@ -232,7 +258,7 @@ impl ConnectionState {
         };
         ConnectionStatus {
             connection: id.to_owned(),
-            not_ready: self.not_ready(id),
+            not_ready: self.not_ready(id, destinations),
             absent_numbers: self.tables.absences.iter().map(absent).collect(),
             tables: self.tables.clone(),
             queries: self.queries.clone(),
@@ -255,23 +281,40 @@ impl ConnectionState {
             .map(move |(cycle, _)| format!("{id} {}: stuck past its deadline", cycle.name()))
     }
 
-    /// Why the connection does not work: no cycle has ended yet, or the last run of a scheduled one failed.
-    fn not_ready(&self, id: &str) -> Vec<String> {
-        let scheduled: Vec<_> = self
-            .cycles
-            .values()
-            .filter(|status| status.interval_seconds.is_some())
-            .collect();
-        let has_never_ended =
-            |status: &&CycleStatus| status.last_success.is_none() && status.last_run.is_none();
-        if !scheduled.is_empty() && scheduled.iter().all(has_never_ended) {
-            return vec![format!("{id}: no cycle has finished yet")];
-        }
-        let failure = |status: &CycleStatus| {
-            let error = status.last_run.as_ref()?.error.as_ref()?;
-            Some(format!("{id} {}: {error}", status.cycle))
+    /// Why the connection does not work: it cannot read AWS, or it has destinations and none works.
+    fn not_ready(&self, id: &str, destinations: &[(&str, Probe)]) -> Vec<String> {
+        let failed_collection = |(cycle, status): (&Cycle, &CycleStatus)| {
+            let error = status.collection_error.as_ref()?;
+            Some(format!("{id} {}: {error}", cycle.name()))
         };
-        scheduled.into_iter().filter_map(failure).collect()
+        let failures: Vec<_> = self.scheduled().filter_map(failed_collection).collect();
+        if !failures.is_empty() {
+            return failures;
+        }
+        if let Some(problem) = self.aws_probe.problem() {
+            return vec![format!("{id} AWS: {problem}")];
+        }
+        let mut problems = Vec::new();
+        for (name, probe) in destinations {
+            match self.delivery_error(name).or(probe.problem()) {
+                Some(problem) => problems.push(format!("{id} {name}: {problem}")),
+                None => return Vec::new(),
+            }
+        }
+        problems
+    }
+
+    /// Why a scheduled cycle's last delivery to this destination failed, if one did.
+    fn delivery_error(&self, destination: &str) -> Option<&str> {
+        self.scheduled().find_map(|(cycle, _)| {
+            let status = self.deliveries.get(&(destination.to_owned(), *cycle))?;
+            status.error.as_deref()
+        })
+    }
+
+    fn scheduled(&self) -> impl Iterator<Item = (&Cycle, &CycleStatus)> {
+        let cycles = self.cycles.iter();
+        cycles.filter(|(_, status)| status.interval_seconds.is_some())
     }
 }
 
@@ -281,6 +324,15 @@ impl ConnectionObserver {
         self.change(|state| {
             for (cycle, status) in &mut state.cycles {
                 status.last_success = status.last_success.max(last_runs.get(cycle).copied());
+            }
+        });
+    }
+
+    /// Once it has passed, the collections tell of later faults.
+    pub fn set_aws_probe(&self, probe: Probe) {
+        self.change(|state| {
+            if state.aws_probe != Probe::Passed {
+                state.aws_probe = probe;
             }
         });
     }
@@ -301,12 +353,21 @@ impl ConnectionObserver {
 }
 
 impl Observer for ConnectionObserver {
-    fn collecting(&self, cycle: Cycle, is_running: bool) {
-        if is_running {
-            let stuck_at = Instant::now() + self.deadline + STUCK_AFTER;
-            return self.change(|state| state.stuck_at.extend([(cycle, stuck_at)]));
-        }
-        self.change(|state| _ = state.stuck_at.remove(&cycle));
+    fn collecting(&self, cycle: Cycle) {
+        let stuck_at = Instant::now() + self.deadline + STUCK_AFTER;
+        self.change(|state| state.stuck_at.extend([(cycle, stuck_at)]));
+    }
+
+    fn collected(&self, cycle: Cycle, error: Option<&str>) {
+        self.change(|state| {
+            state.stuck_at.remove(&cycle);
+            if let Some(status) = state.cycles.get_mut(&cycle) {
+                status.collection_error = error.map(str::to_owned);
+            }
+            if error.is_none() {
+                state.aws_probe = Probe::Passed;
+            }
+        });
         match cycle {
             Cycle::Catalog | Cycle::Metrics => self.read_tables.notify_one(),
             Cycle::QueryLogs => self.read_history.notify_one(),

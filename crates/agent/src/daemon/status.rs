@@ -78,6 +78,9 @@ pub(super) struct CycleStatus {
     pub last_success: Option<Time>,
     pub checkpoint_lag_seconds: Option<f64>,
     pub last_run: Option<LastRun>,
+    /// Why the last collection failed, if it did. `last_run` adds the destinations' errors to it.
+    #[serde(skip)]
+    pub collection_error: Option<String>,
     pub successes: u64,
     pub failures: u64,
 }

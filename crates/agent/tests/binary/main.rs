@@ -23,6 +23,7 @@ mod privacy;
 mod query;
 mod query_runner;
 mod questions;
+mod readiness;
 mod real_consumers;
 mod report;
 mod rig;

@@ -88,13 +88,13 @@ impl<'a, R: Record> Sender<'a, R> {
         for (record, failure) in outcomes.into_iter().flatten() {
             match failure {
                 Some(error) if error.may_be_refusal() => self.doubtful.push((record, error)),
-                Some(error) => self.feed.set_aside(&record, &error)?,
+                Some(error) => self.feed.set_aside(&record, &error),
                 None => self.feed.count_accepted(1),
             }
         }
         if matches!(&destination.output, Output::Http(client) if client.has_accepted_recently()) {
             for (record, error) in self.doubtful.drain(..) {
-                self.feed.set_aside(&record, &error)?;
+                self.feed.set_aside(&record, &error);
             }
         }
         Ok(())

@@ -49,6 +49,13 @@ impl Backend {
         })
     }
 
+    /// Signs in, and connects to the ingest endpoint. It makes no call there.
+    pub async fn connect(&self) -> Result<(), Error> {
+        self.sign_in.session().await?;
+        let connected = self.ingest.connect().await;
+        connected.map_err(|error| Error::network(&self.ingest.address, error))
+    }
+
     /// Sends the request, and once more with a new token if the first is refused.
     pub async fn send(&self, request: &Request) -> Result<(), Error> {
         let session = self.sign_in.session().await?;

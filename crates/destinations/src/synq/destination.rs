@@ -150,6 +150,14 @@ impl Destination for Synq {
         Ok(format!("{} takes the token", self.info.address))
     }
 
+    /// Unlike a check, it sends no request, which the backend would see at each start.
+    async fn probe(&self) -> Result<(), EngineError> {
+        match self.transport.backend() {
+            Some(backend) => Ok(backend.connect().await?),
+            None => Ok(()),
+        }
+    }
+
     fn bytes_sent(&self) -> u64 {
         self.transport.bytes_sent()
     }

@@ -134,7 +134,7 @@ impl LineageSender {
             if feed.is_first() {
                 feed.save_state(&UNFINISHED).await?;
             }
-            record_outcome(feed, sender.send(page).await?)?;
+            record_outcome(feed, sender.send(page).await?);
             // The position must not pass a withdrawal before its replacement is done.
             if stale.is_empty() {
                 feed.set_state(&());
@@ -153,9 +153,9 @@ impl LineageSender {
         // The replacing request goes first and alone, since it would expire any that overtook it.
         let replacing = envelope(feed, state_at, source, Some(scope.clone()));
         let first = pages.next(feed).await?.unwrap_or_default();
-        record_outcome(feed, sender.send_after(&replacing, first).await?)?;
+        record_outcome(feed, sender.send_after(&replacing, first).await?);
         while let Some(page) = pages.next(feed).await? {
-            record_outcome(feed, sender.send(page).await?)?;
+            record_outcome(feed, sender.send(page).await?);
         }
 
         // The contract leaves open whether a replacement spares the other source, so that is sent too.

@@ -56,19 +56,37 @@ impl Peer {
         self.channel.get_or_init(|| self.open()).clone()
     }
 
-    fn open(&self) -> Channel {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(TCP_KEEPALIVE));
-        tcp.set_keepalive_interval(Some(PING_TIMEOUT));
-        let Some(proxy) = &self.proxy else {
-            return self.endpoint.connect_with_connector_lazy(tcp);
+    /// Opens a connection and closes it again, with no call.
+    pub async fn connect(&self) -> Result<(), transport::Error> {
+        let channel = match self.tunnel() {
+            Some(tunnel) => self.endpoint.connect_with_connector(tunnel).await,
+            None => self.endpoint.connect_with_connector(tcp()).await,
         };
-        let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-        if let Some(credentials) = proxy.basic_auth() {
-            tunnel = tunnel.with_auth(credentials.clone());
-        }
-        self.endpoint.connect_with_connector_lazy(tunnel)
+        channel.map(drop)
     }
+
+    fn open(&self) -> Channel {
+        match self.tunnel() {
+            Some(tunnel) => self.endpoint.connect_with_connector_lazy(tunnel),
+            None => self.endpoint.connect_with_connector_lazy(tcp()),
+        }
+    }
+
+    fn tunnel(&self) -> Option<Tunnel<HttpConnector>> {
+        let proxy = self.proxy.as_ref()?;
+        let tunnel = Tunnel::new(proxy.uri().clone(), tcp());
+        Some(match proxy.basic_auth() {
+            Some(credentials) => tunnel.with_auth(credentials.clone()),
+            None => tunnel,
+        })
+    }
+}
+
+fn tcp() -> HttpConnector {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(TCP_KEEPALIVE));
+    tcp.set_keepalive_interval(Some(PING_TIMEOUT));
+    tcp
 }

@@ -69,7 +69,7 @@ async fn deliver_pages<R: Record>(
     };
     let mut sender = new_sender.await?;
     loop {
-        record_outcome(feed, sender.send(page).await?)?;
+        record_outcome(feed, sender.send(page).await?);
         // Other deliveries get their turn between the pages of a backlog.
         drop(permit);
         feed.commit().await?;
@@ -82,11 +82,9 @@ async fn deliver_pages<R: Record>(
 }
 
 /// Counts the accepted records, and sets the refused ones aside for a later cycle.
-pub(super) fn record_outcome<R: Record>(
-    feed: &mut Feed<R>,
-    outcome: Outcome<R>,
-) -> Result<(), Error> {
+pub(super) fn record_outcome<R: Record>(feed: &mut Feed<R>, outcome: Outcome<R>) {
     feed.count_accepted(outcome.accepted);
-    let mut refused = outcome.refused.iter();
-    refused.try_for_each(|(record, cause)| feed.set_aside(record, cause))
+    for (record, cause) in &outcome.refused {
+        feed.set_aside(record, cause);
+    }
 }

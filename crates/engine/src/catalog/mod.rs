@@ -153,11 +153,7 @@ async fn narrow(
     mut discovery: Discovery,
     within: &Scope,
 ) -> Result<Discovery, Error> {
-    if discovery.catalogs.is_empty()
-        && let Some((_, error)) = discovery.failures.pop()
-    {
-        return Err(error.into());
-    }
+    discovery.any_catalog()?;
     for (_, error) in &discovery.failures {
         collection.counters.add_problem(&error.message);
     }

@@ -83,6 +83,11 @@ pub trait Destination: Send + Sync {
     /// Tries it once without sending a record, and says what was found.
     async fn check(&self) -> Result<String, Error>;
 
+    /// Tries it at the daemon's start, to tell whether the agent is ready.
+    async fn probe(&self) -> Result<(), Error> {
+        self.check().await.map(drop)
+    }
+
     /// The size of all that it has accepted so far, before compression.
     fn bytes_sent(&self) -> u64;
 

@@ -16,7 +16,8 @@ use super::span::{Span, read_span};
 use super::{Delivery, Origin, Record};
 use crate::Error;
 
-/// The list of refused records is in the checkpoint, which must stay small.
+/// The list of refused records is in the checkpoint, which must stay small. So while it holds this
+/// many, new records wait in the store.
 const MAX_REFUSED: usize = 5000;
 const GIVE_UP_AFTER: TimeDelta = TimeDelta::days(7);
 const MAX_RETRY_DELAY: TimeDelta = TimeDelta::hours(6);
@@ -158,26 +159,32 @@ impl<R: Record> Feed<R> {
     pub fn rewind(&mut self) {
         self.position.revision = 0;
         self.is_from_start = true;
-        // The position no longer says which of any older queries the destination has.
-        let oldest = self.now() - HISTORY_KEPT;
-        self.position.since = self.position.since.map(|since| since.max(oldest));
+        if !self.is_first() {
+            // The position no longer says which of any older queries the destination has.
+            let oldest = self.now() - HISTORY_KEPT;
+            self.position.since = self.position.since.map(|since| since.max(oldest));
+        }
     }
 
-    /// The next page: new records first, then refused ones whose next try is due.
+    /// The next page: new records first, then refused ones whose next try is due. While too many
+    /// refused ones wait, it gives only those.
     pub async fn next(&mut self) -> Result<Option<Vec<R>>, Error> {
-        while self.position.revision < self.through {
-            let page = self.next_new().await?;
+        loop {
+            let page = if self.position.revision < self.through && !self.is_paused() {
+                self.next_new().await?
+            } else if !self.retries.is_empty() {
+                self.next_retries().await?
+            } else {
+                return Ok(None);
+            };
             if !page.is_empty() {
                 return Ok(Some(self.give(page)));
             }
         }
-        while !self.retries.is_empty() {
-            let page = self.next_retries().await?;
-            if !page.is_empty() {
-                return Ok(Some(self.give(page)));
-            }
-        }
-        Ok(None)
+    }
+
+    fn is_paused(&self) -> bool {
+        self.position.refused.len() >= MAX_REFUSED
     }
 
     /// Counts records that the other side took.
@@ -199,7 +206,7 @@ impl<R: Record> Feed<R> {
 
     /// Keeps a record that the other side refused, to try it again in later cycles for 7 days.
     /// `cause` must not quote the record.
-    pub fn set_aside(&mut self, record: &R, cause: &dyn Display) -> Result<(), Error> {
+    pub fn set_aside(&mut self, record: &R, cause: &dyn Display) {
         let id = record.id();
         let now = self.now();
         let since = self.retried.get(&id).map_or(now, |refusal| refusal.since);
@@ -208,10 +215,7 @@ impl<R: Record> Feed<R> {
                 "{} is given up after 7 days: {cause}",
                 record.label()
             ));
-            return Ok(());
-        }
-        if self.position.refused.len() >= MAX_REFUSED {
-            return Err(Error::TooManyRefusals(MAX_REFUSED));
+            return;
         }
         self.count_refused(
             &record.label(),
@@ -220,7 +224,6 @@ impl<R: Record> Feed<R> {
         self.position
             .refused
             .insert(id, Refusal { since, last: now });
-        Ok(())
     }
 
     /// What the destination last saved for this topic, or the default.
@@ -268,9 +271,13 @@ impl<R: Record> Feed<R> {
     }
 
     /// Saves progress that came without a record, and gives the number of records that wait for a retry.
+    /// It fails if so many do that new ones are held back.
     pub(super) async fn close(mut self) -> Result<usize, Error> {
         if self.has_uncommitted_progress && !self.has_uncommitted_records {
             self.commit().await?;
+        }
+        if self.is_paused() {
+            return Err(Error::TooManyRefusals(MAX_REFUSED));
         }
         Ok(self.saved.refused.len())
     }

@@ -72,7 +72,7 @@ impl Pipeline {
     /// Begins the run that was asked for, if one was.
     pub fn begin(&self) -> Option<Attempt> {
         let request = self.trigger.take()?;
-        self.observer.collecting(self.cycle, true);
+        self.observer.collecting(self.cycle);
         Some(Attempt {
             request,
             started: Instant::now(),
@@ -89,7 +89,7 @@ impl Pipeline {
 
     /// Ends a collection. Whatever it stored is delivered, even if it failed.
     pub fn finish(&self, attempt: Attempt, mut report: Report) {
-        self.observer.collecting(self.cycle, false);
+        self.observer.collected(self.cycle, report.error.as_deref());
         self.has_failed.send_replace(report.error.is_some());
         report.counts += attempt.counters.counts();
         let deliveries = self

@@ -35,8 +35,11 @@ pub struct DeliveryReport {
 
 /// Is told of the work of a [`Runner`](super::Runner).
 pub trait Observer: Send + Sync {
-    /// A collection began or, if `is_running` is false, ended.
-    fn collecting(&self, _cycle: Cycle, _is_running: bool) {}
+    /// A collection began.
+    fn collecting(&self, _cycle: Cycle) {}
+
+    /// A collection ended, with this error if it failed. Its deliveries follow.
+    fn collected(&self, _cycle: Cycle, _error: Option<&str>) {}
 
     /// A delivery ended.
     fn delivered(&self, _cycle: Cycle, _report: &DeliveryReport) {}

@@ -71,15 +71,16 @@ async fn a_refused_query_outlives_the_store() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_address_gets_the_current_state_and_the_look_back() {
+async fn a_new_address_gets_the_current_state_and_every_stored_query() {
     let (mut agent, world, first) = Agent::with_world();
     world.create("shop.orders", &["id"]);
     world.create_view("shop.ids", &["id"], "SELECT id FROM orders");
-    world.queries("primary", 2);
-    agent.run().await;
-    world.pass(DAY * 3);
-    let recent = world.queries("primary", 2);
-    agent.run().await;
+    // The first of these are older than all that Athena still has.
+    for _ in 0..3 {
+        world.pass(DAY * 25);
+        world.queries("primary", 2);
+        agent.run().await;
+    }
 
     agent.destinations.clear();
     let second = agent.add_destination("second");
@@ -87,7 +88,8 @@ async fn a_new_address_gets_the_current_state_and_the_look_back() {
     assert_eq!(second.table_names(), world.table_names());
     assert_eq!(second.row_counts(), [("shop.orders".into(), 100)].into());
     assert_eq!(second.edges(), ["shop.orders -> shop.ids: id>id"]);
-    assert_eq!(second.query_ids(), recent);
+    assert_eq!(second.query_ids(), world.finished_ids());
+    assert_eq!(second.query_ids().len(), 6);
 
     world.queries("primary", 2);
     agent.destinations = vec![first.clone()];
@@ -97,6 +99,56 @@ async fn a_new_address_gets_the_current_state_and_the_look_back() {
         world.finished_ids(),
         "the old one resumes"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_corrected_address_gets_what_the_wrong_one_was_owed_and_nothing_older() {
+    for loses_store in [false, true] {
+        let (mut agent, world, wrong) = Agent::with_world();
+        wrong.set_health(Health::Down);
+        world.queries("primary", 2);
+        world.queries("unused", 2);
+        world.pass(DAY * 3);
+        let mut owed = Vec::new();
+        for _ in 0..3 {
+            owed.extend(world.queries("primary", 2));
+            agent.try_run(&[Cycle::QueryLogs]).await;
+            world.pass(DAY);
+        }
+        if loses_store {
+            agent.lose_store();
+        }
+
+        agent.destinations.clear();
+        let corrected = agent.add_destination("corrected");
+        agent.run_history().await;
+        assert_eq!(corrected.query_ids(), owed);
+        assert_eq!(agent.stored_queries().await.len(), owed.len());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_refusals_hold_newer_records_back_until_the_refused_ones_are_given_up() {
+    let (mut agent, world, destination) = Agent::with_world();
+    agent.settings.lookback = DAY * 3;
+    let refused = world.queries("primary", 5600);
+    let labels: Vec<_> = refused.iter().map(|id| format!("query {id}")).collect();
+    destination.refuse(&Vec::from_iter(labels.iter().map(String::as_str)));
+    agent.try_run(&[Cycle::QueryLogs]).await;
+    let later = world.queries("primary", 3);
+    let paused = agent.try_run(&[Cycle::QueryLogs]).await;
+    assert!(paused.errors[0].contains("5000 refused records wait"));
+    assert_eq!(destination.query_ids(), [""; 0]);
+
+    world.pass(DAY * 8);
+    let given_up = agent.run_history().await.given_up as usize;
+    assert!((5000..refused.len()).contains(&given_up), "{given_up}");
+    assert_eq!(destination.query_ids(), later);
+
+    destination.refuse(&[]);
+    agent.run_history().await;
+    let accepted = destination.query_ids().len();
+    assert_eq!(accepted + given_up, refused.len() + later.len());
 }
 
 #[tokio::test(start_paused = true)]

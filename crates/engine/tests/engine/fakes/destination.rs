@@ -161,7 +161,7 @@ impl FakeDestination {
             for record in page {
                 if self.refused_labels.lock().contains(&record.label()) {
                     self.received().refusals.push(feed.now());
-                    feed.set_aside(&record, &"it is refused")?;
+                    feed.set_aside(&record, &"it is refused");
                 } else {
                     list(&mut self.received()).push(record);
                     feed.count_accepted(1);
