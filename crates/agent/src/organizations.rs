@@ -214,3 +214,16 @@ impl Discovery {
         connections
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_that_release_0_2_saves_stays_readable() {
+        let stored =
+            serde_json::json!({"ownAccount": "123456789012", "accounts": {"011111111111": "prod"}});
+        let read: AccountList = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), stored);
+    }
+}

@@ -5,7 +5,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Raise it when `TableMetadata`, `MeasurementCache` or what the readers keep in their state changes its shape.
+/// Raise it when `TableMetadata`, `MeasurementCache` or what the readers keep in their state changes its
+/// shape or meaning. `tests/binary/layout.rs` notices a change of shape.
 pub const LAYOUT: u8 = 3;
 
 pub fn encode(value: &impl Serialize) -> Option<Vec<u8>> {

@@ -25,3 +25,15 @@ impl Reader {
 impl Singleton for Reader {
     const KEY: &'static str = "reader";
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reader_that_release_0_2_stores_stays_readable() {
+        let stored = serde_json::json!("arn:aws:sts::123456789012:assumed-role/agent");
+        let read: Reader = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), stored);
+    }
+}

@@ -12,6 +12,7 @@ mod destinations;
 mod engines;
 mod history;
 mod identity;
+mod layout;
 mod lineage;
 mod metrics;
 mod moto;

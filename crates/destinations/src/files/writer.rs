@@ -334,3 +334,18 @@ impl<'a, R: Archived> Writer<'a, R> {
 fn file_key<R: Archived>(file: &PlannedFile) -> String {
     format!("{}/day={}/{}.jsonl.gz", R::KIND, file.day, file.name)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_state_that_release_0_2_saves_stays_readable() {
+        let stored = serde_json::json!({
+            "files": [{"day": "2026-12-01", "name": "a", "plannedAt": "2026-12-01T12:00:01Z", "coveredRows": 3}],
+            "owesWithdrawals": true,
+        });
+        let read: WriterState = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), stored);
+    }
+}

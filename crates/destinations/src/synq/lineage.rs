@@ -251,3 +251,15 @@ impl<'a> Pages<'a> {
         Ok(Some(page))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_state_that_release_0_2_saves_stays_readable() {
+        let stored = serde_json::json!({"isUnfinished": true});
+        let read: LineageState = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), stored);
+    }
+}

@@ -3,5 +3,6 @@
 mod archive;
 mod archive_faults;
 mod events;
+mod formats;
 mod rig;
 mod transport;

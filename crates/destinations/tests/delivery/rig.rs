@@ -10,9 +10,10 @@ use athena_agent_model::{
     Column, ColumnFlow, DataType, Lineage, LineageSource, Metrics, Object, ObjectKind, Principal,
     Query, QueryDetails, QueryStatus, StatementSummary, Table, TableName, Tag, Time, Upstream,
 };
+use athena_agent_store::checkpoint::Topic;
 use athena_agent_store::{
-    CatalogStatus, Cycle, EncodedTable, HistoryStatus, LineageRecord, Measurement, OpenFiles,
-    Store, Transaction, WriteEffect, WriteTrace,
+    CatalogStatus, Checkpoint, Cycle, EncodedTable, HistoryStatus, LineageRecord, Measurement,
+    OpenFiles, Store, Transaction, WriteEffect, WriteTrace,
 };
 use chrono::TimeDelta;
 use parking_lot::Mutex;
@@ -183,6 +184,17 @@ impl Rig {
             remainder = delivery.run(cycle).await?;
         }
         Ok(remainder)
+    }
+
+    /// Replaces what every destination has saved for a topic.
+    pub async fn set_state(&self, topic: Topic, state: &Value) {
+        let replace = |checkpoint: &mut Checkpoint| {
+            for positions in checkpoint.destinations.values_mut() {
+                positions.entry(topic).or_default().state = state.clone();
+            }
+        };
+        let checkpoints = Checkpoints::new(self.checkpoint.clone());
+        checkpoints.update(replace).await.unwrap();
     }
 
     pub async fn checkpoint_json(&self) -> String {

@@ -25,6 +25,9 @@ pub struct FileId {
     size: u32,
 }
 
+/// A file and its row count, as the cache keeps them.
+type StoredFileCount = (FileId, u64);
+
 impl FileId {
     fn of(record: &FileRecord) -> Self {
         Self {
@@ -76,7 +79,7 @@ impl Table {
 
         let table_id = self.definition.id.as_deref().unwrap_or_default();
         let stamp = fingerprint(format!("{} {table_id}", self.location).as_bytes());
-        let loaded = cache.load(CACHE_NAME, &[stamp], |(id, rows)| {
+        let loaded = cache.load(CACHE_NAME, &[stamp], |(id, rows): StoredFileCount| {
             counts.set(id, Count::Known(rows));
             Ok(())
         });
@@ -210,7 +213,7 @@ impl Counts {
         was_unread
     }
 
-    fn known(&self) -> impl Iterator<Item = (FileId, u64)> {
+    fn known(&self) -> impl Iterator<Item = StoredFileCount> {
         self.0.iter().filter_map(|file| match file.count {
             Count::Known(rows) => Some((file.id, rows)),
             _ => None,

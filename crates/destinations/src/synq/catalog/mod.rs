@@ -301,3 +301,16 @@ fn report_withheld_list(
         None => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_state_that_release_0_2_saves_stays_readable() {
+        let stored =
+            serde_json::json!({"refusedBytes": 4_194_305, "refusedAt": "2026-12-01T12:00:01Z"});
+        let read: SizeRefusal = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), stored);
+    }
+}
