@@ -167,14 +167,14 @@ pub struct Filter {
     pub pattern: Option<String>,
 }
 
-#[derive(Args, Clone, Copy)]
+#[derive(Args, Clone, Copy, Default)]
 pub struct Since {
     /// How far back to read history [default: query_logs.lookback]
     #[arg(long, value_name = "DURATION")]
     pub since: Option<Span>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct QueryFilters {
     #[command(flatten)]
     pub since: Since,

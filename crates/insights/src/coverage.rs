@@ -43,7 +43,7 @@ impl Coverage {
 
 /// Tells what the store knows, and as of when.
 pub fn coverage(store: &Transaction<'_>) -> Result<Coverage, Error> {
-    let collected = store.singleton::<CollectionTimes>()?.0;
+    let collected = store.singleton::<CollectionTimes>()?.began;
     let catalog = store.singleton::<CatalogStatus>()?;
     let history = store.singleton::<HistoryStatus>()?;
     let queries = match collected.get(&Cycle::QueryLogs) {

@@ -24,6 +24,7 @@ mod findings;
 mod lineage;
 mod names;
 mod reads;
+pub mod text;
 
 pub use changes::changes;
 pub use costs::{Breakdown, CostKey, CostRow, Costs, Spend, costs, costs_by_each, period_before};

@@ -7,7 +7,7 @@ use askama::Template;
 use athena_agent_insights::{Period, Spend};
 use athena_agent_model::Time;
 
-use crate::page::{SCRIPT, STYLE, content_security_policy};
+use crate::page::{Head, SCRIPT};
 use crate::{Report, text};
 
 const OVERVIEW_SCRIPT: &str = include_str!("../templates/overview.js");
@@ -16,12 +16,6 @@ const OVERVIEW_SCRIPT: &str = include_str!("../templates/overview.js");
 pub struct OverviewWriter<W> {
     out: W,
     overview: Overview,
-}
-
-#[derive(Template)]
-#[template(path = "overview_head.html", whitespace = "minimize")]
-struct Head {
-    made_at: Time,
 }
 
 #[derive(Template)]
@@ -52,7 +46,12 @@ struct Row {
 impl<W: io::Write> OverviewWriter<W> {
     /// Writes the start of the file.
     pub fn new(mut out: W, made_at: Time) -> io::Result<Self> {
-        Head { made_at }.write_into(&mut out)?;
+        let head = Head {
+            connection: None,
+            made_at,
+            scripts: &[SCRIPT, OVERVIEW_SCRIPT],
+        };
+        head.write_into(&mut out)?;
         let overview = Overview {
             made_at,
             rows: Vec::new(),
@@ -106,12 +105,6 @@ impl<W: io::Write> OverviewWriter<W> {
                 "tables and views"
             ),
         ))
-    }
-}
-
-impl Head {
-    fn content_security_policy() -> String {
-        content_security_policy(&[SCRIPT, OVERVIEW_SCRIPT])
     }
 }
 

@@ -4,14 +4,14 @@ use std::io;
 
 use askama::Template;
 use athena_agent_insights::CostKey;
-use athena_agent_model::Change;
+use athena_agent_model::{Change, Time};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
 use crate::{Report, chart, findings, text};
 
-pub const STYLE: &str = include_str!("../templates/report.css");
+const STYLE: &str = include_str!("../templates/report.css");
 pub const SCRIPT: &str = include_str!("../templates/report.js");
 /// Further findings and changes are folded away.
 const UNFOLDED: usize = 8;
@@ -20,8 +20,18 @@ const MAX_AFFECTED: usize = 6;
 #[derive(Template)]
 #[template(path = "report.html", whitespace = "minimize")]
 struct Page<'a> {
-    report: &'a Report,
+    head: Head<'a>,
     body: Body<'a>,
+}
+
+/// A file's start, up to its `<body>` tag.
+#[derive(Template)]
+#[template(path = "head.html", whitespace = "minimize")]
+pub struct Head<'a> {
+    /// `None` for an overview of several.
+    pub connection: Option<&'a str>,
+    pub made_at: Time,
+    pub scripts: &'a [&'a str],
 }
 
 #[derive(Template)]
@@ -36,7 +46,11 @@ impl Report {
     /// Writes the whole page.
     pub fn write_html(&self, out: &mut impl io::Write) -> io::Result<()> {
         let page = Page {
-            report: self,
+            head: Head {
+                connection: Some(&self.connection),
+                made_at: self.made_at,
+                scripts: &[SCRIPT],
+            },
             body: self.body(),
         };
         page.write_into(out)
@@ -56,24 +70,20 @@ impl Report {
     }
 }
 
-/// Allows our own style sheet and these scripts, and nothing else: no request, frame or form.
-pub fn content_security_policy(scripts: &[&str]) -> String {
-    let hash = |source: &str| {
+impl Head<'_> {
+    /// Allows our own style sheet and scripts, and nothing else: no request, frame or form.
+    fn content_security_policy(&self) -> String {
+        let hash = |source: &str| {
+            format!(
+                "'sha256-{}'",
+                BASE64_STANDARD.encode(Sha256::digest(source))
+            )
+        };
         format!(
-            "'sha256-{}'",
-            BASE64_STANDARD.encode(Sha256::digest(source))
+            "default-src 'none'; style-src {}; script-src {}; base-uri 'none'; form-action 'none'",
+            hash(STYLE),
+            self.scripts.iter().map(|script| hash(script)).join(" "),
         )
-    };
-    format!(
-        "default-src 'none'; style-src {}; script-src {}; base-uri 'none'; form-action 'none'",
-        hash(STYLE),
-        scripts.iter().map(|script| hash(script)).join(" "),
-    )
-}
-
-impl Page<'_> {
-    fn content_security_policy() -> String {
-        content_security_policy(&[SCRIPT])
     }
 }
 

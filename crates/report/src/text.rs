@@ -1,17 +1,13 @@
-//! Writes numbers, times and long texts for people.
+//! Writes numbers, times and long texts for people. The templates pass references, hence `Borrow`.
 
 use std::borrow::Borrow;
 
-use athena_agent_insights::Period;
+use athena_agent_insights::{Period, text};
 use athena_agent_model::Time;
-use bytesize::ByteSize;
-use itertools::Itertools;
 
 /// Such as `12,345`.
 pub fn number(value: impl Borrow<u64>) -> String {
-    let digits = value.borrow().to_string();
-    let groups = digits.as_bytes().rchunks(3).rev();
-    groups.map(String::from_utf8_lossy).join(",")
+    text::number(*value.borrow())
 }
 
 /// Such as `1 query` or `3,000 queries`.
@@ -36,7 +32,7 @@ pub fn total_usd(amount: impl Borrow<Option<f64>>) -> String {
 }
 
 pub fn bytes(size: impl Borrow<f64>) -> String {
-    ByteSize(*size.borrow() as u64).to_string()
+    text::bytes(*size.borrow() as u64)
 }
 
 pub fn moment(at: impl Borrow<Time>) -> String {
@@ -45,12 +41,7 @@ pub fn moment(at: impl Borrow<Time>) -> String {
 
 /// A period's length, such as `30 days` or `5 hours`.
 pub fn span(period: &Period) -> String {
-    let hours = (period.end - period.start).as_seconds_f64() / 3600.0;
-    match hours {
-        ..1.0 => "under an hour".to_owned(),
-        ..47.5 => counted(hours.round() as u64, "hour", "hours"),
-        _ => counted((hours / 24.0).round() as u64, "day", "days"),
-    }
+    text::span(period.end - period.start)
 }
 
 /// The first `limit` characters, with an ellipsis if there are more.

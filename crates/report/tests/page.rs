@@ -37,7 +37,7 @@ fn store(days: i64, fill: impl FnOnce(&mut Transaction<'_>) -> Outcome) -> Arc<S
     let written = store.blocking_write(|store| {
         store.set_history_window("primary", Some(&window))?;
         store.update_singleton(|times: &mut CollectionTimes| {
-            times.0.insert(Cycle::QueryLogs, days_ago(0))
+            times.began.insert(Cycle::QueryLogs, days_ago(0))
         })?;
         fill(store)
     });

@@ -19,7 +19,9 @@ pub struct MemoryBudget {
 /// A part of a [`MemoryBudget`], which goes back when this is dropped.
 #[derive(Debug)]
 #[must_use = "the memory is reserved only while this lives"]
-pub struct Reservation(Option<OwnedSemaphorePermit>);
+pub struct Reservation {
+    _permit: Option<OwnedSemaphorePermit>,
+}
 
 impl Default for MemoryBudget {
     fn default() -> Self {
@@ -40,21 +42,8 @@ impl MemoryBudget {
     pub async fn reserve(&self, bytes: u64) -> Reservation {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(self.total);
         // This fails only if the semaphore is closed, which it never is.
-        Reservation(self.free.clone().acquire_many_owned(bytes).await.ok())
-    }
-
-    /// As [`Self::reserve`], for a thread that may block.
-    pub fn reserve_blocking(&self, bytes: u64) -> Reservation {
-        futures::executor::block_on(self.reserve(bytes))
-    }
-}
-
-impl Reservation {
-    /// Gives back all but `bytes`.
-    pub fn shrink_to(&mut self, bytes: u64) {
-        if let Some(permit) = &mut self.0 {
-            let kept = usize::try_from(bytes).unwrap_or(usize::MAX);
-            drop(permit.split(permit.num_permits().saturating_sub(kept)));
+        Reservation {
+            _permit: self.free.clone().acquire_many_owned(bytes).await.ok(),
         }
     }
 }
@@ -70,14 +59,14 @@ mod tests {
     #[test]
     fn a_request_for_more_than_the_whole_is_served_in_its_turn() {
         let budget = MemoryBudget::new(100);
-        let first = budget.reserve_blocking(10);
+        let first = budget.reserve(10).now_or_never().unwrap();
         let mut large = pin!(budget.reserve(u64::MAX));
         assert!(large.as_mut().now_or_never().is_none());
         assert!(budget.reserve(1).now_or_never().is_none());
         drop(first);
-        let mut large = large.now_or_never().unwrap();
-        large.shrink_to(60);
-        assert!(budget.reserve(41).now_or_never().is_none());
-        assert!(budget.reserve(40).now_or_never().is_some());
+        let large = large.now_or_never().unwrap();
+        assert!(budget.reserve(1).now_or_never().is_none());
+        drop(large);
+        assert!(budget.reserve(100).now_or_never().is_some());
     }
 }

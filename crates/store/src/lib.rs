@@ -59,8 +59,7 @@ pub use questions::MetricsPeriod;
 pub use reader_state::SqliteReaderState;
 pub use retention::Delivered;
 pub use singletons::{
-    CatalogStatus, CollectionTimes, CompleteCollections, HistoryStatus, Settings, Singleton,
-    UnknownPart,
+    CatalogStatus, CollectionTimes, HistoryStatus, Settings, Singleton, UnknownPart,
 };
 pub use spool::Spool;
 pub use sqlite::OpenFiles;

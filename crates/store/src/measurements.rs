@@ -227,7 +227,7 @@ impl Transaction<'_> {
                 self.execute(sql, (id, revision, Millis(at), Blob(measurement)))?;
                 let previous_cycle = self
                     .singleton::<CollectionTimes>()?
-                    .0
+                    .began
                     .remove(&Cycle::Metrics);
                 self.execute(
                     "REPLACE INTO past_metrics VALUES (?1, ?2, ?3, ?4)",

@@ -38,20 +38,19 @@ impl Singleton for Settings {
     const KEY: &'static str = "settings";
 }
 
-/// When each cycle last began a collection into this store that ended well.
+/// Each cycle's last collection into this store that ended well.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct CollectionTimes(pub BTreeMap<Cycle, Time>);
+pub struct CollectionTimes {
+    /// When it began.
+    #[serde(flatten)]
+    pub began: BTreeMap<Cycle, Time>,
+    /// The cycles whose collection read all that the present policy wants.
+    #[serde(default)]
+    pub complete: BTreeSet<Cycle>,
+}
 
 impl Singleton for CollectionTimes {
     const KEY: &'static str = "collection times";
-}
-
-/// When each cycle's last collection began, if it read all that the present policy wants.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct CompleteCollections(pub BTreeMap<Cycle, Time>);
-
-impl Singleton for CompleteCollections {
-    const KEY: &'static str = "complete collections";
 }
 
 /// The outcome of the last listing.

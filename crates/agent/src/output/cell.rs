@@ -53,13 +53,7 @@ impl Cell {
             Self::Number(number) => number.to_string(),
             Self::Millis(millis @ ..120_000) => format!("{:.1} s", *millis as f64 / 1000.0),
             Self::Millis(millis) => format!("{} min", millis / 60_000),
-            Self::Count(count) => count
-                .to_string()
-                .as_bytes()
-                .rchunks(3)
-                .rev()
-                .map(String::from_utf8_lossy)
-                .join(","),
+            Self::Count(count) => athena_agent_insights::text::number(*count),
             Self::Bytes(bytes) => ByteSize(*bytes).to_string(),
             Self::Dollars(usd) if usd.abs() < 0.000_005 => "$0.00".to_owned(),
             Self::Dollars(usd) if *usd < 0.0 => format!("-{}", Self::Dollars(-usd).readable()),

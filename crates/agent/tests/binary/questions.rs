@@ -211,6 +211,11 @@ async fn queries_are_filtered_and_have_all_that_is_sent() {
         json!([[["db.lookup"]], [["db.best"]]])
     );
     assert_eq!(inputs("--table DB.orders").await, json!([[["db.best"]]]));
+    for misspelt in ["db.ordres", "Ordres"] {
+        let output = rig.execute(&["show", "queries", "--table", misspelt]).await;
+        output.exits(2).says("the nearest name is `db.orders`");
+    }
+    assert_eq!(inputs("--table lookup --status canceled").await, json!([]));
     assert_eq!(inputs("--workgroup bi").await, json!([[["db.lookup"]]]));
     assert_eq!(inputs("--until 60h").await, json!([[["db.orders"]]]));
     assert_eq!(

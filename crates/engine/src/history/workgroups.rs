@@ -75,7 +75,7 @@ pub(super) async fn windows(
     let last_run = checkpoints
         .read(|checkpoint| checkpoint.last_runs.get(&Cycle::QueryLogs).copied())
         .await?;
-    let last_pass = last_run.max(collected.0.get(&Cycle::QueryLogs).copied());
+    let last_pass = last_run.max(collected.began.get(&Cycle::QueryLogs).copied());
 
     let now = collection.began;
     let oldest = now - HISTORY_KEPT;

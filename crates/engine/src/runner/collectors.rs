@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use athena_agent_model::{Scope, Time};
-use athena_agent_store::{CollectionTimes, CompleteCollections, Cycle};
+use athena_agent_store::{CollectionTimes, Cycle};
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -228,14 +228,10 @@ async fn record_collected(collection: &Collection, cycle: Cycle) -> Result<(), E
     collection
         .write(move |collection, store| {
             let is_complete = collection.counters.counts().unreadable == 0;
-            store.update_singleton(|times: &mut CompleteCollections| {
-                times.0.remove(&cycle);
-                times
-                    .0
-                    .extend(is_complete.then_some((cycle, collection.began)));
-            })?;
             store.update_singleton(|times: &mut CollectionTimes| {
-                times.0.extend([(cycle, collection.began)])
+                times.began.insert(cycle, collection.began);
+                times.complete.remove(&cycle);
+                times.complete.extend(is_complete.then_some(cycle));
             })
         })
         .await

@@ -193,7 +193,7 @@ impl Runner {
         let collected = store
             .read(|store| store.singleton::<CollectionTimes>())
             .await?
-            .0;
+            .began;
         let checkpoints = &self.connection.checkpoints;
         let delivered = checkpoints
             .read(|checkpoint| checkpoint.last_runs.clone())

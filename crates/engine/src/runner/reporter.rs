@@ -59,7 +59,7 @@ impl Reporter {
             .read(|store| store.singleton::<CollectionTimes>())
             .await
             .ok()?;
-        let began = *times.0.get(&self.pipeline.cycle)?;
+        let began = *times.began.get(&self.pipeline.cycle)?;
         Some(Report {
             began,
             ..Report::default()

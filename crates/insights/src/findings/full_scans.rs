@@ -7,9 +7,10 @@ use athena_agent_store::{Error, Transaction};
 
 use super::catalog::{Catalog, TableFacts};
 use super::history::History;
-use super::text::{Words, bytes, count};
+use super::text::Words;
 use super::{Finding, FindingKind, Fix};
 use crate::reads::{Scan, TableReads};
+use crate::text::{bytes, count};
 
 const MIN_TABLE_BYTES: u64 = 1 << 30;
 const MIN_PARTITIONS: u64 = 4;

@@ -5,7 +5,7 @@ use athena_agent_store::{Error, QueryFilter, StatementId, Transaction};
 use chrono::TimeDelta;
 use foldhash::HashMap;
 
-use super::text;
+use crate::text;
 use crate::{Coverage, Period};
 
 pub(super) const MONTH: TimeDelta = TimeDelta::days(30);

@@ -11,9 +11,10 @@ use athena_agent_store::{Error, HistoryStatus, Settings, Transaction};
 use super::catalog::{Catalog, TableFacts};
 use super::history::{History, MONTH};
 use super::last_reads::{LastReads, UntracedRead};
-use super::text::{bytes, count, ddl_name};
+use super::text::ddl_name;
 use super::{Finding, FindingKind, Fix};
 use crate::Coverage;
+use crate::text::{bytes, count};
 
 /// S3 Standard's price in us-east-1.
 const USD_PER_GIB_MONTH: f64 = 0.023;

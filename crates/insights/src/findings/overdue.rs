@@ -6,8 +6,8 @@ use chrono::TimeDelta;
 use itertools::Itertools;
 
 use super::catalog::TableFacts;
-use super::text::{count, span};
 use super::{Finding, FindingKind, Fix};
+use crate::text::{count, span};
 
 const MIN_SILENCE: TimeDelta = TimeDelta::hours(2);
 /// A shorter past may not have shown that the table rests at weekends.

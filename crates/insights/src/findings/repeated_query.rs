@@ -10,9 +10,10 @@ use itertools::Itertools;
 
 use super::catalog::Catalog;
 use super::history::{History, Run};
-use super::text::{Words, count};
+use super::text::Words;
 use super::{Finding, FindingKind, Fix};
 use crate::reads::TableReads;
+use crate::text::count;
 
 const MIN_REPEATS: u64 = 5;
 const MIN_USD: f64 = 1.0;

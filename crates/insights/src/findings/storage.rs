@@ -3,8 +3,9 @@
 use athena_agent_model::Reason;
 
 use super::catalog::TableFacts;
-use super::text::{bytes, count, ddl_name, maintenance_name};
+use super::text::{ddl_name, maintenance_name};
 use super::{Finding, FindingKind, Fix};
+use crate::text::{bytes, count};
 
 const MIN_SMALL_FILES: u64 = 500;
 const MIN_FILES_PER_PARTITION: u64 = 10;

@@ -1,9 +1,7 @@
-//! Writes names and numbers into evidence and fixes, and finds names in SQL.
+//! Writes names into evidence and fixes, and finds names in SQL.
 
 use athena_agent_model::{DEFAULT_CATALOG, TableName};
 use athena_agent_sql::{quote_hive_identifier, quote_identifier};
-use bytesize::ByteSize;
-use chrono::TimeDelta;
 use foldhash::HashSet;
 use itertools::Itertools;
 
@@ -34,31 +32,6 @@ fn parts(name: &TableName) -> impl Iterator<Item = &str> {
 
 pub(super) fn is_in_default_catalog(name: &TableName) -> bool {
     name.catalog().eq_ignore_ascii_case(DEFAULT_CATALOG)
-}
-
-/// Such as `1 file` or `3,000 files`.
-pub(super) fn count(number: u64, noun: &str) -> String {
-    let digits = number.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev();
-    let plural = if number == 1 { "" } else { "s" };
-    format!(
-        "{} {noun}{plural}",
-        groups.map(String::from_utf8_lossy).join(",")
-    )
-}
-
-pub(super) fn bytes(size: u64) -> String {
-    ByteSize(size).to_string()
-}
-
-/// A length of time, rounded to the unit that suits it.
-pub(super) fn span(length: TimeDelta) -> String {
-    let minutes = length.num_seconds().max(0) as f64 / 60.0;
-    match minutes {
-        ..55.0 => count(minutes.round() as u64, "minute"),
-        ..2820.0 => count((minutes / 60.0).round() as u64, "hour"),
-        _ => count((minutes / 1440.0).round() as u64, "day"),
-    }
 }
 
 /// The words of some SQL, for rules that must stay silent wherever it may name a table or column.

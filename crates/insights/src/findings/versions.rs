@@ -7,8 +7,8 @@ use athena_agent_store::{Error, Transaction, VersionCount, VersionCounts, Versio
 use chrono::TimeDelta;
 
 use super::catalog::Catalog;
-use super::text::count;
 use super::{Finding, FindingKind, Findings, Fix, Unchecked};
+use crate::text::count;
 
 /// When the account is near its quota, only this many tables are named: those with the most versions.
 const MAX_TABLES_NAMED: usize = 10;

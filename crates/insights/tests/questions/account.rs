@@ -164,7 +164,7 @@ impl Account {
 
     pub fn collected(&self, cycle: Cycle, at: Time) {
         self.write(|store| {
-            store.update_singleton(|times: &mut CollectionTimes| times.0.insert(cycle, at))
+            store.update_singleton(|times: &mut CollectionTimes| times.began.insert(cycle, at))
         });
     }
 

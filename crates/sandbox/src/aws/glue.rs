@@ -148,16 +148,21 @@ fn entry(catalog_id: &str, database: &Database) -> Value {
     entry
 }
 
-/// Newest first. A version has only its table's name and owner, so that a long list stays cheap.
-fn versions(lake: &Lake, request: &Request) -> Result<String> {
-    let name = request.text("TableName");
+/// The table that a request names in `TableName`.
+fn parsed_table<'a>(lake: &'a Lake, request: &Request) -> Result<(&'a Database, Value)> {
     let (database, table) = table(
         lake,
         request.text("CatalogId"),
         request.text("DatabaseName"),
-        name,
+        request.text("TableName"),
     )?;
-    let table: Value = serde_json::from_str(&table).unwrap_or_default();
+    Ok((database, serde_json::from_str(&table).unwrap_or_default()))
+}
+
+/// Newest first. A version has only its table's name and owner, so that a long list stays cheap.
+fn versions(lake: &Lake, request: &Request) -> Result<String> {
+    let name = request.text("TableName");
+    let (database, table) = parsed_table(lake, request)?;
     let latest: u32 = text(&table["VersionId"]).parse().unwrap_or(0);
     let oldest = database.oldest_versions.get(&name.to_lowercase());
     let page = Page::new(request, 100)?;
@@ -170,13 +175,7 @@ fn versions(lake: &Lake, request: &Request) -> Result<String> {
 
 fn partitions(lake: &Lake, request: &Request) -> Result<String> {
     let name = request.text("TableName");
-    let (database, table) = table(
-        lake,
-        request.text("CatalogId"),
-        request.text("DatabaseName"),
-        name,
-    )?;
-    let table: Value = serde_json::from_str(&table).unwrap_or_default();
+    let (database, table) = parsed_table(lake, request)?;
     let filter = Filter::parse(request.text("Expression"), items(&table["PartitionKeys"]))?;
     let segment = request["Segment"]["SegmentNumber"].as_u64().unwrap_or(0);
     let segments = request["Segment"]["TotalSegments"].as_u64().unwrap_or(1);

@@ -317,7 +317,7 @@ fn write_singletons(store: &mut Transaction<'_>) -> Result<(), Error> {
         });
     })?;
     store.update_singleton(|times: &mut CollectionTimes| {
-        times.0.extend(Cycle::ALL.map(|cycle| (cycle, at(1))))
+        times.began.extend(Cycle::ALL.map(|cycle| (cycle, at(1))))
     })?;
     store.update_singleton(|status: &mut HistoryStatus| status.has_been_complete = true)?;
     store.update_singleton(|status: &mut CatalogStatus| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use athena_agent_engine::Cycle;
-use athena_agent_insights::{NameFilter, TableReads, coverage};
+use athena_agent_insights::{NameFilter, TableReads, coverage, tables_called};
 use athena_agent_model::{Client, Dbt, Query, QueryError, TableName, Time};
 use athena_agent_store::{Error, QueryFilter, Store, Transaction};
 use chrono::Utc;
@@ -13,6 +13,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::period::covers_queries;
+use super::viewers::NoMatch;
 use super::{Viewer, Viewers};
 use crate::cli::{QueryFilters, Until};
 use crate::config::{Invalid, Span};
@@ -157,8 +158,57 @@ impl Viewer<'_> {
             since: period.start,
             until: period.end,
         };
+        if let Some(table) = &filters.table {
+            let nearest = open
+                .store
+                .blocking_read(|store| nearest_to_unknown(store, &within, table))?;
+            if let Some(nearest) = nearest {
+                return Err(NoMatch(format!(
+                    "no table in scope and no query of the period has the name `{table}`: the nearest name is `{nearest}`"
+                ))
+                .into());
+            }
+        }
         Ok((open.store, within))
     }
+}
+
+/// The table whose name is most like `wanted`, unless a table has that name or a query uses it.
+fn nearest_to_unknown(
+    store: &Transaction<'_>,
+    within: &QueryFilter,
+    wanted: &str,
+) -> Result<Option<TableName>, Error> {
+    if !tables_called(store, wanted)?.is_empty() {
+        return Ok(None);
+    }
+    // A table that was dropped is known only to its queries.
+    let by_table = QueryFilters {
+        table: Some(wanted.to_owned()),
+        ..QueryFilters::default()
+    };
+    let mut is_used = false;
+    each_match(store, within, &by_table, |_| {
+        is_used = true;
+        false
+    })?;
+    if is_used {
+        return Ok(None);
+    }
+    let wanted = wanted.to_lowercase();
+    let mut nearest = None;
+    store.each_table_name(|name| {
+        let spelling = if wanted.contains('.') {
+            name.to_string()
+        } else {
+            name.table().to_owned()
+        };
+        let distance = strsim::damerau_levenshtein(&spelling, &wanted);
+        if nearest.as_ref().is_none_or(|(least, _)| distance < *least) {
+            nearest = Some((distance, name));
+        }
+    })?;
+    Ok(nearest.map(|(_, name)| name))
 }
 
 /// Gives `visit` each query that passes the filters, newest first, until it returns false.

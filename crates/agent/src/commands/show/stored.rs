@@ -17,7 +17,7 @@ use anyhow::{Result, anyhow};
 use athena_agent_engine::{Counters, Cycle, Mode, Runner};
 use athena_agent_model::{HISTORY_KEPT, Time};
 use athena_agent_store::{
-    Checkpoint, CollectionTimes, CompleteCollections, ConnectionFolder, Settings, StateLock, Store,
+    Checkpoint, CollectionTimes, ConnectionFolder, Settings, StateLock, Store,
 };
 use chrono::{TimeDelta, Utc};
 
@@ -101,11 +101,12 @@ impl StoreOpener<'_> {
         };
         let store = connection.engine.store().await?;
         let since = connection.scraper.now() - period.delta();
-        let CollectionTimes(collected) = store.read(|store| store.singleton()).await?;
-        let CompleteCollections(complete) = store.read(|store| store.singleton()).await?;
+        let collected: CollectionTimes = store.read(|store| store.singleton()).await?;
+        let mut complete = collected.began.clone();
+        complete.retain(|cycle, _| collected.complete.contains(cycle));
         let now = connection.scraper.now();
         let needed = self.due(cycles, &complete, now);
-        let background = self.due(background, &collected, now);
+        let background = self.due(background, &collected.began, now);
         let collection = self.collect(&connection, &needed, &background);
         if self.shows_progress {
             with_progress(&store, collection).await?;

@@ -5,7 +5,7 @@ mod queries;
 use athena_agent_model::{ChangeKind, LineageSource, Policy, TableName, Tag, Time};
 use athena_agent_sql::{Analyzer, ViewEngine};
 use athena_agent_store::{
-    CatalogStatus, CompleteCollections, EncodedTable, Error, HistoryStatus, LineageRecord,
+    CatalogStatus, CollectionTimes, EncodedTable, Error, HistoryStatus, LineageRecord,
     ListingState, Revision, Settings, Singleton, TableRecord, Transaction, Write,
 };
 use parking_lot::Mutex;
@@ -76,7 +76,7 @@ pub(crate) fn apply_policy(
     filter.lineage(LineageSource::History)?;
     filter.changes()?;
 
-    store.update_singleton(|times: &mut CompleteCollections| times.0.clear())?;
+    store.update_singleton(|times: &mut CollectionTimes| times.complete.clear())?;
     if last_policy.scope != policy.scope {
         let revision = store.revision()?;
         store.update_singleton(|settings: &mut Settings| {
