@@ -2,6 +2,7 @@
 //!
 //! They are stored without field names, so old bytes could be read as wrong numbers. Most are private
 //! to their crates, so this test compares their definitions in the source with `layout.txt`.
+//! `Reason`, which a macro defines, is pinned by the store's fixture.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -39,23 +40,28 @@ fn sources(path: &Path) -> Vec<String> {
 /// The types at the top level of a crate's files. It relies on rustfmt's layout.
 fn definitions(crate_name: &str) -> Vec<Definition> {
     let item = Regex::new(
-        r"(?m)^((?:#\[[^\]]*\]\n)*)(?:pub\S* )?((?:struct|enum|type) (\w+)(?:[^;{]*\{(?s:.*?)\n\}|(?s:.*?);$))",
+        r"(?m)^((?:#\[[^\]]*\]\n)*)(?:pub(?:\(.*?\))? )?((?:struct|enum|type) (\w+)(?:[^;{]*\{(?s:.*?)\n\}|(?s:.*?);$))",
     )
     .unwrap();
-    let noise = Regex::new(r"#\[(derive|default|expect|error)[^\]]*\]|\bpub(\(\w+\))? ").unwrap();
+    let noise = Regex::new(r"#\[(derive|default|expect|error)[^\]]*\]|\bpub(\(.*?\))? ").unwrap();
+    let is_of_reader = READERS.contains(&crate_name);
     let mut found = Vec::new();
     for source in sources(&in_crates(&format!("{crate_name}/src"))) {
         let is_code = |line: &&str| !line.trim_start().starts_with("//");
         let code = source.lines().filter(is_code).join("\n");
+        let mut missed = code.matches("Serialize, Deserialize").count();
         for parts in item.captures_iter(&code) {
             let text = noise.replace_all(&parts[0], "");
+            let is_serializable = parts[1].contains("Serialize, Deserialize");
+            missed -= usize::from(is_serializable);
             found.push(Definition {
                 name: parts[3].to_owned(),
                 text: text.split_whitespace().join(" "),
-                is_serializable: parts[1].contains("Serialize, Deserialize"),
-                is_of_reader: READERS.contains(&crate_name),
+                is_serializable,
+                is_of_reader,
             });
         }
+        assert!(missed == 0 || !is_of_reader, "a type is missed in:\n{code}");
     }
     found
 }

@@ -181,10 +181,11 @@ async fn trino_reads_the_archive_and_runs_the_manuals_queries() {
         );
     }
 
-    let queries = MANUAL.split("```sql\n").skip(1);
+    let blocks = MANUAL.split("```sql\n").skip(1);
+    let queries = blocks.filter_map(|it| it.split("```").next()).collect_vec();
     let mut results = Vec::new();
-    for query in queries {
-        results.push(run(query.split("```").next().unwrap()).await);
+    for query in &queries {
+        results.push(run(query).await);
     }
     let [months, statements, unread, growth, flows] = results.try_into().unwrap();
     let counted: u64 = months.iter().map(|row| row[2].as_u64().unwrap()).sum();
@@ -198,6 +199,15 @@ async fn trino_reads_the_archive_and_runs_the_manuals_queries() {
         !unread.is_empty() && !unread.contains(&"clickstream"),
         "{unread:?}"
     );
+    // Both were dropped at the time 2, and one has had numbers since.
+    let metrics = r#"(VALUES ('c', 'a', 'd', 'gone', 9, 1, 1), ('c', 'a', 'd', 'remade', 9, 3, 3))
+        AS m (connection, catalog, database, "table", size_bytes, archived_at, changed_at)"#;
+    let changes = r#"(VALUES ('c', 'a', 'd', 'gone', 'table_dropped', 2), ('c', 'a', 'd', 'remade', 'table_dropped', 2))
+        AS c (connection, catalog, database, "table", kind, "at")"#;
+    let after_drops = queries[2]
+        .replace("athena_archive.metrics", metrics)
+        .replace("athena_archive.changes", changes);
+    assert_eq!(run(&after_drops).await, [json!(["d", "remade", 9])]);
     assert_eq!(growth.last().unwrap()[2], 75);
     assert!(
         flows.contains(&json!([

@@ -129,10 +129,10 @@ async fn a_failed_discovery_keeps_the_accounts_through_a_reload_and_a_restart() 
     until_served(&agent, &format!("{failing} 1")).await;
     agent.signal("HUP").await;
     agent.until_logged("config reloaded", 1).await;
+    until_served(&agent, "athena_agent_ready 1").await;
     let seen = status(&agent).await;
     assert_eq!(seen["organizations"][0]["accounts"], 2);
     assert_eq!(seen["connections"].as_array().unwrap().len(), 2);
-    assert_eq!(seen["not_ready"], json!([]));
     let error = seen["organizations"][0]["error"].as_str().unwrap();
     assert!(error.contains("organizations:ListAccounts"), "{error}");
     rig.aws.on_call(|_| None);
