@@ -6,3 +6,11 @@ pub mod http;
 mod json_lines;
 pub mod openlineage;
 pub mod synq;
+
+use athena_agent_model::Time;
+use chrono::SecondsFormat;
+
+/// A time as events and archived rows spell it.
+fn timestamp(time: Time) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Millis, true)
+}

@@ -21,6 +21,7 @@ mod changes;
 pub mod checkpoint;
 mod compression;
 mod databases;
+mod destination_notes;
 mod digest_index;
 mod encoding;
 mod epochs;

@@ -6,9 +6,11 @@ use athena_agent_model::{
     Change, ConstraintKind, LineageSource, ObjectKind, Query, Reason, TableName, Tag, Time,
 };
 use athena_agent_store::{LineageRecord, MeasurementRecord, TableRecord, digest};
-use chrono::{NaiveDate, SecondsFormat};
+use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::timestamp;
 
 /// The `version` of every row that this release writes.
 pub const VERSION: u32 = 1;
@@ -101,10 +103,6 @@ impl WrittenRow {
     pub fn has_edges(&self) -> bool {
         !self.upstreams.is_empty()
     }
-}
-
-fn timestamp(time: Time) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 fn name(table: &TableName) -> Value {

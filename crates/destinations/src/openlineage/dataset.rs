@@ -12,7 +12,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::DatasetNames;
-use super::facet::{Facet, Facets, timestamp, without_nulls};
+use super::facet::{Facet, Facets, without_nulls};
+use crate::timestamp;
 
 /// These tags have facets of their own.
 const STANDARD_TAGS: [&str; 3] = ["format", "location", "owner"];

@@ -13,7 +13,8 @@ use uuid::Uuid;
 
 use super::DatasetNames;
 use super::dataset::Dataset;
-use super::facet::{Facet, Facets, PRODUCER, timestamp};
+use super::facet::{Facet, Facets, PRODUCER};
+use crate::timestamp;
 
 const SCHEMA_URL: &str = "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/";
 const CREATE_TABLE_AS: &str = "CREATE_TABLE_AS_SELECT";

@@ -1,7 +1,5 @@
 //! The facets that are sent, each with the version of its schema.
 
-use athena_agent_model::Time;
-use chrono::SecondsFormat;
 use serde_json::{Map, Value, json};
 
 pub(super) const PRODUCER: &str = concat!("urn:athena-agent:", env!("CARGO_PKG_VERSION"));
@@ -53,8 +51,4 @@ pub(super) fn without_nulls(mut object: Value) -> Value {
         members.retain(|_, value| !value.is_null());
     }
     object
-}
-
-pub(super) fn timestamp(time: Time) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }

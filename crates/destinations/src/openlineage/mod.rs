@@ -18,6 +18,7 @@ mod sender;
 mod settings;
 
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -26,12 +27,12 @@ use athena_agent_engine::Error;
 use athena_agent_engine::delivery::{Destination, DestinationInfo, Feed, Origin};
 use athena_agent_model::{Query, Time};
 use athena_agent_store::checkpoint::Topic;
-use athena_agent_store::{TableRecord, Transaction};
+use athena_agent_store::{Error as StoreError, Store, TableRecord, Transaction};
 use serde_json::{Value, json};
 
 use self::client::Client;
 use self::event::{EventBuilder, may_be_write};
-use self::incomplete::IncompleteWrites;
+use self::incomplete::{IncompleteWrites, NoteUpdates};
 use self::sender::Sender;
 pub use self::settings::{
     DEFAULT_ENDPOINT, DEFAULT_NAMESPACE, DatasetNames, Settings, SettingsError,
@@ -87,28 +88,34 @@ impl OpenLineage {
             dataset_events: self.settings.dataset_events,
         }
     }
-}
 
-/// Sends the writes that `choose` gives, and commits its change to the incomplete ones with them.
-async fn send_writes<F>(sender: &mut Sender<'_, Query>, choose: F) -> Result<(), Error>
-where
-    F: FnOnce(
-            &Transaction<'_>,
-            &mut IncompleteWrites,
-            Time,
-        ) -> Result<Vec<Query>, athena_agent_store::Error>
-        + Send
-        + 'static,
-{
-    let mut incomplete: IncompleteWrites = sender.feed.state();
-    let now = sender.feed.now();
-    let read = move |store: &Transaction<'_>| {
-        let writes = choose(store, &mut incomplete, now)?;
-        Ok((writes, incomplete))
-    };
-    let (writes, incomplete) = sender.feed.store().read(read).await?;
-    sender.feed.set_state(&incomplete.as_state());
-    sender.send_page(writes).await
+    async fn save_notes(&self, store: &Arc<Store>, updates: NoteUpdates) -> Result<(), Error> {
+        if !updates.is_empty() {
+            let key = self.info.key();
+            store.write(move |store| updates.save(store, &key)).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs `work` on the incomplete writes. The feed's next commit keeps its change to them.
+    async fn with_incomplete<T, F>(&self, feed: &mut Feed<Query>, work: F) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut IncompleteWrites, &Transaction<'_>, &str, Time) -> Result<T, StoreError>
+            + Send
+            + 'static,
+    {
+        let mut incomplete: IncompleteWrites = feed.state();
+        let key = self.info.key();
+        let now = feed.now();
+        let read = move |store: &Transaction<'_>| {
+            let answer = work(&mut incomplete, store, &key, now)?;
+            Ok((answer, incomplete))
+        };
+        let (answer, incomplete) = feed.store().read(read).await?;
+        feed.set_state(&incomplete.as_state());
+        Ok(answer)
+    }
 }
 
 #[async_trait]
@@ -153,21 +160,25 @@ impl Destination for OpenLineage {
     }
 
     async fn queries(&self, feed: &mut Feed<Query>) -> Result<(), Error> {
+        let store = feed.store().clone();
         let mut sender = Sender::new(self, feed, EventBuilder::of_query);
         while let Some(mut page) = sender.feed.next().await? {
             page.retain(may_be_write);
             // History is stored newest first, and consumers take a job's last event for its current state.
             page.sort_by_key(|query| query.finished_at);
-            send_writes(&mut sender, move |store, incomplete, now| {
-                incomplete.add(store, &page, now)?;
-                Ok(page)
-            })
-            .await?;
+            let (updates, page) = self
+                .with_incomplete(sender.feed, |incomplete, store, key, now| {
+                    Ok((incomplete.add(store, key, &page, now)?, page))
+                })
+                .await?;
+            self.save_notes(&store, updates).await?;
+            sender.send_page(page).await?;
         }
-        send_writes(&mut sender, |store, incomplete, now| {
-            incomplete.take_improved(store, now)
-        })
-        .await?;
-        sender.finish().await
+        let review = self
+            .with_incomplete(sender.feed, IncompleteWrites::review)
+            .await?;
+        sender.send_page(review.improved).await?;
+        sender.finish().await?;
+        self.save_notes(&store, review.updates).await
     }
 }

@@ -4,5 +4,6 @@ mod archive;
 mod archive_faults;
 mod events;
 mod formats;
+mod resends;
 mod rig;
 mod transport;
