@@ -12,5 +12,6 @@ pub use aws::{Answer, Aws, AwsFault, Call, Member};
 pub use backend::{Backend, BackendCall, BackendFault, Held, Received, Upload, dotted};
 pub use consumer::{Consumer, ConsumerCall, ConsumerFault};
 pub use lake::{
-    Catalog, Lake, Query, StorageClass, WorkGroup, hive_table, orc_file, parquet_file, view,
+    Catalog, IcebergFile, Lake, Query, StorageClass, WorkGroup, hive_table, orc_file, parquet_file,
+    view,
 };

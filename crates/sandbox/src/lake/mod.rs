@@ -1,10 +1,12 @@
 //! The contents of a simulated AWS account.
 
+mod avro;
 mod caller;
 mod catalog;
-mod commits;
 mod data_files;
+mod delta;
 mod history;
+mod iceberg;
 mod month;
 mod objects;
 mod registry;
@@ -24,6 +26,7 @@ pub use self::{
     catalog::Catalog,
     data_files::{orc_file, parquet_file},
     history::{Query, WorkGroup},
+    iceberg::IcebergFile,
     objects::StorageClass,
     shapes::{hive_table, view},
 };
