@@ -1,13 +1,16 @@
 //! The agent's process, on a disk that can fill up and under a clock that can jump.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use athena_agent_model::Time;
+use chrono::Utc;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStderr, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -28,6 +31,8 @@ pub struct Agent {
     running: Option<(Child, JoinHandle<()>)>,
     /// It comes through a pipe, so that it is written even when the disk is full.
     log: Arc<Mutex<String>>,
+    /// The time from each failure of CloudTrail to the end of its pass.
+    cloudtrail_failures: Arc<Mutex<Vec<Range<Time>>>>,
     max_blocks: Option<u64>,
     clock: PathBuf,
     /// Exits that no fault explains.
@@ -41,6 +46,7 @@ impl Agent {
             only: None,
             running: None,
             log: Arc::default(),
+            cloudtrail_failures: Arc::default(),
             max_blocks: None,
             clock: rig.path("clock"),
             crashes: Vec::new(),
@@ -57,8 +63,18 @@ impl Agent {
         self.log.lock().len()
     }
 
-    pub fn has_logged(&self, words: &str) -> bool {
-        self.log.lock().contains(words)
+    /// Whether one line of the log has all these words.
+    pub fn has_logged(&self, words: &[&str]) -> bool {
+        let log = self.log.lock();
+        let mut lines = log.lines();
+        lines.any(|line| words.iter().all(|word| line.contains(word)))
+    }
+
+    /// Whether a pass had to do without CloudTrail at some time in this period.
+    pub fn lacked_cloudtrail(&self, period: Range<Time>) -> bool {
+        let failures = self.cloudtrail_failures.lock();
+        let mut failures = failures.iter();
+        failures.any(|failure| failure.start < period.end && period.start < failure.end)
     }
 
     /// Whether a run of this cycle has ended well since the log had this length.
@@ -121,13 +137,11 @@ impl Agent {
         }
         command.stdin(Stdio::null()).stderr(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn().unwrap();
-        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
-        let log = self.log.clone();
-        let reader = tokio::spawn(async move {
-            while let Ok(Some(line)) = lines.next_line().await {
-                *log.lock() += &(line + "\n");
-            }
-        });
+        let reader = tokio::spawn(read_log(
+            child.stderr.take().unwrap(),
+            self.log.clone(),
+            self.cloudtrail_failures.clone(),
+        ));
         self.running = Some((child, reader));
     }
 
@@ -183,6 +197,36 @@ impl Agent {
             _ = std::fs::remove_file(format!("/dev/shm/{name}_{}", pid.unwrap_or_default()));
         }
     }
+}
+
+/// Copies the log of one process, and notes when its passes did without CloudTrail.
+async fn read_log(
+    stderr: ChildStderr,
+    log: Arc<Mutex<String>>,
+    cloudtrail_failures: Arc<Mutex<Vec<Range<Time>>>>,
+) {
+    let end_failures = || {
+        for failure in cloudtrail_failures.lock().iter_mut() {
+            failure.end = failure.end.min(Utc::now());
+        }
+    };
+    let mut lines = BufReader::new(stderr).lines();
+    let mut reports_since_failure = 0;
+    while let Ok(Some(line)) = lines.next_line().await {
+        let is_report = line.contains("cycle finished") || line.contains("cycle failed");
+        if line.contains("go without who ran them") {
+            cloudtrail_failures.lock().push(Utc::now()..Time::MAX_UTC);
+            reports_since_failure = 0;
+        } else if is_report && line.contains("cycle=\"query-logs\"") {
+            reports_since_failure += 1;
+            // The first can be that of the run before, whose delivery overlaps this pass.
+            if reports_since_failure == 2 {
+                end_failures();
+            }
+        }
+        *log.lock() += &(line + "\n");
+    }
+    end_failures();
 }
 
 fn limit(size: Option<u64>) -> String {

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use athena_agent_proto::ingest::IngestObjectInformationRequest;
+use athena_agent_model::Time;
+use athena_agent_proto::ingest::{IngestObjectInformationRequest, IngestQueryLogsRequest};
 use athena_agent_sandbox::{
     Aws, AwsFault, Backend, BackendCall, BackendFault, Call, Consumer, ConsumerCall, ConsumerFault,
 };
+use chrono::Utc;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 use prost::Message;
@@ -25,7 +27,7 @@ const fn bad_request(code: &'static str) -> AwsFault {
 const REFUSED_KEYS: AwsFault = bad_request("UnrecognizedClientException");
 const EXPIRED_PAGE_TOKEN: AwsFault = bad_request("InvalidRequestException");
 const INVALID: BackendFault = BackendFault::Refuse(Code::InvalidArgument);
-const AWS_FAULTS: [AwsFault; 12] = [
+pub const AWS_FAULTS: [AwsFault; 12] = [
     AwsFault::Throttle,
     AwsFault::Internal,
     AwsFault::Reset,
@@ -40,7 +42,7 @@ const AWS_FAULTS: [AwsFault; 12] = [
     REFUSED_KEYS,
     EXPIRED_PAGE_TOKEN,
 ];
-const BACKEND_FAULTS: [BackendFault; 10] = [
+pub const BACKEND_FAULTS: [BackendFault; 10] = [
     BackendFault::Refuse(Code::Unavailable),
     BackendFault::Refuse(Code::Internal),
     BackendFault::Refuse(Code::ResourceExhausted),
@@ -52,33 +54,35 @@ const BACKEND_FAULTS: [BackendFault; 10] = [
     BackendFault::DropReply,
     BackendFault::DropReply,
 ];
-const CONSUMER_STATUSES: [u16; 5] = [400, 401, 429, 500, 503];
-const CLOUDTRAIL: &str = "LookupEvents";
-const AWS_TARGETS: [&str; 11] = [
-    "", "", "", "", "mart", "core", "Quer", "Object", "GetTable", "archive", CLOUDTRAIL,
-];
-const BACKEND_TARGETS: [&str; 7] = ["", "", "", "QueryLogs", "QueryLogs", "Lineage", "Object"];
-/// For a while, SYNQ and the consumer refuse each record that holds one of these.
-const REFUSED_WORDS: [&str; 4] = ["ledger", "events", "made_", "primary"];
+pub const CONSUMER_STATUSES: [u16; 5] = [400, 401, 429, 500, 503];
+pub const CLOUDTRAIL: &str = "LookupEvents";
 
 /// A fault that lasts for some steps.
 #[derive(Clone, Copy)]
-struct Rule<F> {
-    fault: F,
+pub struct Rule<F> {
+    pub fault: F,
     /// It applies to the calls whose operation or parameters hold this word.
-    target: &'static str,
-    chance: f64,
+    pub target: &'static str,
+    pub chance: f64,
 }
 
-impl<F: Copy> Rule<F> {
-    fn draw(faults: &[F], targets: &[&'static str], rng: &mut Rng) -> Option<Self> {
-        let rule = Self {
-            fault: *rng.choice(faults)?,
-            target: rng.choice(targets)?,
-            chance: rng.choice([0.2, 0.5, 1.0])?,
-        };
-        (rng.f64() < 0.7).then_some(rule)
-    }
+/// The faults of one step.
+#[derive(Clone, Copy, Default)]
+pub struct Rules {
+    pub aws: Option<Rule<AwsFault>>,
+    pub backend: Option<Rule<BackendFault>>,
+    pub consumer: Option<Rule<u16>>,
+    /// SYNQ and the consumer refuse each record that holds it.
+    pub refused_word: Option<&'static str>,
+}
+
+/// What SYNQ has been offered, whether or not it took it.
+#[derive(Clone, Default)]
+pub struct Offers {
+    /// The uploads whose object list was called invalid, which makes the agent send it in parts.
+    pub split_uploads: BTreeSet<String>,
+    /// When each query first came without a role.
+    pub anonymous_since: BTreeMap<String, Time>,
 }
 
 /// Sees every call, and decides which fail.
@@ -94,14 +98,10 @@ pub struct State {
     pub has_sent_a_list: bool,
     /// The bytes of every request to SYNQ and the consumer, refused or not.
     pub requests: Vec<u8>,
-    /// The uploads whose object list was called invalid, which makes the agent send it in parts.
-    pub split_uploads: BTreeSet<String>,
+    pub offers: Offers,
     pub counts: FaultCounts,
+    pub rules: Rules,
     rng: Rng,
-    aws: Option<Rule<AwsFault>>,
-    backend: Option<Rule<BackendFault>>,
-    consumer: Option<Rule<u16>>,
-    refused_word: Option<&'static str>,
     calls: watch::Sender<u64>,
 }
 
@@ -140,28 +140,9 @@ impl State {
         *self.counts.entry(fault.into()).or_default() += 1;
     }
 
-    /// Perhaps replaces each side's rule.
-    pub fn draw_rules(&mut self, rng: &mut Rng) {
-        if rng.f64() < 0.7 {
-            self.aws = Rule::draw(&AWS_FAULTS, &AWS_TARGETS, rng);
-        }
-        if rng.f64() < 0.7 {
-            self.backend = Rule::draw(&BACKEND_FAULTS, &BACKEND_TARGETS, rng);
-        }
-        if rng.f64() < 0.7 {
-            self.consumer = Rule::draw(&CONSUMER_STATUSES, &["", "QUERY", "VIEW"], rng);
-        }
-        if rng.f64() < 0.3 {
-            self.refused_word = rng.choice(REFUSED_WORDS).filter(|_| rng.bool());
-        }
-    }
-
     /// Ends all faults but the broken table and the outage.
     pub fn clear_rules(&mut self) {
-        self.aws = None;
-        self.backend = None;
-        self.consumer = None;
-        self.refused_word = None;
+        self.rules = Rules::default();
         self.hidden = None;
     }
 
@@ -176,7 +157,7 @@ impl State {
             fault,
             target,
             mut chance,
-        } = self.aws?;
+        } = self.rules.aws?;
         let operation = call.operation.as_str();
         let applies = match fault {
             // A fault of CloudTrail's can excuse a missing identity, so it has to be rare.
@@ -223,6 +204,9 @@ impl State {
     fn on_backend_call(&mut self, call: &BackendCall) -> Option<BackendFault> {
         self.calls.send_modify(|calls| *calls += 1);
         self.requests.extend(&call.encoded);
+        if call.method == "IngestQueryLogs" {
+            self.note_anonymous_queries(&call.encoded);
+        }
         if self.outage == Some(Destination::Synq) {
             self.count("SYNQ is down");
             return Some(BackendFault::Refuse(Code::Unavailable));
@@ -233,7 +217,7 @@ impl State {
             self.count("SYNQ: a refused record");
             return Some(INVALID);
         }
-        let rule = self.backend?;
+        let rule = self.rules.backend?;
         // A backend that calls only some requests invalid would be believed about their records.
         let applies = rule.fault == INVALID
             || call.method.contains(rule.target) && self.rng.f64() < rule.chance;
@@ -242,10 +226,19 @@ impl State {
         }
         if rule.fault == INVALID && call.method == "IngestObjectInformation" {
             let request = IngestObjectInformationRequest::decode(&*call.encoded).unwrap();
-            self.split_uploads.insert(request.upload_id);
+            self.offers.split_uploads.insert(request.upload_id);
         }
         self.count(format!("SYNQ: {:?}", rule.fault));
         Some(rule.fault)
+    }
+
+    fn note_anonymous_queries(&mut self, request: &[u8]) {
+        for log in IngestQueryLogsRequest::decode(request).unwrap().query_logs {
+            if log.dwh_context.unwrap_or_default().role.is_none() {
+                let since = self.offers.anonymous_since.entry(log.query_id);
+                since.or_insert_with(Utc::now);
+            }
+        }
     }
 
     fn on_consumer_call(&mut self, call: &ConsumerCall) -> Option<ConsumerFault> {
@@ -259,7 +252,7 @@ impl State {
             self.count("OpenLineage: a refused record");
             return Some(ConsumerFault::Status(422));
         }
-        let rule = self.consumer?;
+        let rule = self.rules.consumer?;
         (text.contains(rule.target) && self.rng.f64() < rule.chance).then(|| {
             self.count(format!("OpenLineage: {}", rule.fault));
             ConsumerFault::Status(rule.fault)
@@ -267,7 +260,8 @@ impl State {
     }
 
     fn holds_refused_word(&self, request: &[u8]) -> bool {
-        self.refused_word
+        self.rules
+            .refused_word
             .is_some_and(|word| String::from_utf8_lossy(request).contains(word))
     }
 }

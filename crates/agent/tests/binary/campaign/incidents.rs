@@ -1,61 +1,60 @@
-//! What happens between two steps: to the process, its disk, its clock, its grants or its config.
+//! Causes the incidents between two steps.
 
 use athena_agent_sandbox::{Backend, Consumer};
 use chrono::TimeDelta;
 
 use super::agent::faketime;
 use super::oracle::leaks;
+use super::plan::{Incident, Step};
 use super::run::Run;
+use super::scenario::{ARCHIVE, Destination};
 use super::world::Hidden;
 
 impl Run {
-    /// Perhaps causes one incident.
-    pub async fn cause_incident(&mut self) {
+    /// Causes the step's incident, if it has one and the time is right for it.
+    pub async fn cause_incident(&mut self, step: &Step) {
         self.agent.limit_disk(None).await;
-        // It is drawn apart, so that the seed's later choices do not depend on what can happen now.
-        let mut rng = self.rng.fork();
-        let name = match rng.u8(0..40) {
-            0..4 => {
+        let has_sent_a_list = self.faults.state().has_sent_a_list;
+        let name = match step.incident {
+            Some(Incident::Kill) => {
                 self.agent.kill().await;
                 "kill -9"
             }
-            4 | 5 => {
+            Some(Incident::LostDisk) => {
                 self.agent.kill().await;
                 self.lose_disk()
             }
-            6 | 7 => {
+            Some(Incident::DeletedStore) => {
                 self.errors.extend(leaks::in_state(&self.rig));
                 _ = std::fs::remove_file(self.rig.path("state/lake/store.sqlite"));
                 "the store deleted while in use"
             }
-            8..11 => {
-                self.agent.limit_disk(rng.choice([0, 1, 100, 600])).await;
+            Some(Incident::FullDisk) => {
+                self.agent.limit_disk(Some(step.disk_blocks)).await;
                 "a full disk"
             }
-            11 | 12 => {
+            Some(Incident::ExpiredCredentials) => {
                 self.rig.aws.expire_credentials();
                 "AWS credentials expired"
             }
-            13 | 14 => {
+            Some(Incident::RevokedTokens) => {
                 self.rig.backend.revoke_tokens();
                 "SYNQ's tokens revoked"
             }
-            15..18 if faketime().is_some() => {
-                let offsets = ["+0", "+3h", "-3h", "+50d", "-400d"];
-                self.agent.set_clock(rng.choice(offsets).unwrap());
+            Some(Incident::AgentClock) if faketime().is_some() => {
+                self.agent.set_clock(step.agent_clock);
                 "the agent's clock jumped"
             }
-            18 | 19 => {
-                let minutes = rng.choice([0, -10, 90, -3000]).unwrap();
-                let backend = &self.rig.backend;
-                backend.set_clock_offset(TimeDelta::minutes(minutes));
+            Some(Incident::SynqClock) => {
+                let offset = TimeDelta::minutes(step.synq_clock_minutes);
+                self.rig.backend.set_clock_offset(offset);
                 "SYNQ's clock jumped"
             }
-            20..25 if self.faults.state().has_sent_a_list => {
-                self.toggle_hidden(rng.choice([Hidden::Database, Hidden::Tables]).unwrap())
-            }
+            Some(Incident::HiddenDatabase) if has_sent_a_list => self.toggle_hidden(step.hidden),
             // Before that, a version 1 checkpoint may still wait to be told which SYNQ it is about.
-            25 if self.faults.state().has_sent_a_list => self.change_endpoint(rng.bool()).await,
+            Some(Incident::NewEndpoint) if has_sent_a_list => {
+                self.change_endpoint(step.destination).await
+            }
             _ => return,
         };
         self.agent.note(name);
@@ -86,16 +85,25 @@ impl Run {
     }
 
     /// The new endpoint is owed everything, whatever the old one had.
-    async fn change_endpoint(&mut self, is_synq: bool) -> &'static str {
+    pub async fn change_endpoint(&mut self, destination: Destination) -> &'static str {
         self.agent.kill().await;
         self.check_past_deliveries();
-        let name = if is_synq {
-            self.rig.backend = Backend::start().await.unwrap();
-            self.sent_before_upgrade.clear();
-            "a new SYNQ endpoint"
-        } else {
-            self.consumer = Consumer::start().await.unwrap();
-            "a new OpenLineage endpoint"
+        let name = match destination {
+            Destination::Synq => {
+                self.rig.backend = Backend::start().await.unwrap();
+                self.sent_before_upgrade.clear();
+                "a new SYNQ endpoint"
+            }
+            Destination::OpenLineage => {
+                self.consumer = Consumer::start().await.unwrap();
+                "a new OpenLineage endpoint"
+            }
+            Destination::Files => {
+                self.archive_url = self
+                    .archive_url
+                    .replace(ARCHIVE, &format!("{ARCHIVE}_next"));
+                "a new archive"
+            }
         };
         self.connect_destinations();
         name

@@ -14,6 +14,7 @@ mod agent;
 mod faults;
 mod incidents;
 mod oracle;
+mod plan;
 mod regressions;
 mod run;
 mod scenario;
@@ -24,17 +25,21 @@ mod world;
 use std::ops::Range;
 use std::time::Instant;
 
+use athena_agent_sandbox::Lake;
+use fastrand::Rng;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
-use faults::FaultCounts;
+use faults::{AWS_FAULTS, BACKEND_FAULTS, CONSUMER_STATUSES, FaultCounts};
+use plan::{INCIDENTS, plan};
 use run::Run;
-use scenario::Scenario;
+use scenario::{Destination, Scenario};
+use world::World;
 
-/// Between them, these have both ways to run, each place for the checkpoint, each level of identity,
-/// an outage of each destination, a broken table and an upgrade.
 const DEFAULT_SEEDS: Range<u64> = 0..4;
 /// A seed spends most of its time waiting for retries.
 const DEFAULT_SEEDS_AT_ONCE: usize = 4;
+const MAX_ERRORS_SHOWN: usize = 10;
 
 #[test]
 fn each_destination_gets_the_truth_under_faults() {
@@ -61,7 +66,7 @@ fn each_destination_gets_the_truth_under_faults() {
             if outcome.errors.is_empty() {
                 println!("seed {seed} passes in {seconds} s");
             } else {
-                let errors = outcome.errors.join("\n  ");
+                let errors = outcome.errors.iter().take(MAX_ERRORS_SHOWN).join("\n  ");
                 let folder = outcome.folder.keep();
                 let folder = folder.display();
                 println!("seed {seed} FAILS, with its log and state in {folder}:\n  {errors}");
@@ -76,6 +81,78 @@ fn each_destination_gets_the_truth_under_faults() {
     });
     println!("faults: {:#?}", counts.lock());
     assert_eq!(*failed.lock(), [0; 0], "these seeds fail");
+}
+
+/// Whether a planned fault strikes depends on timing, so that is not asserted.
+#[test]
+fn the_default_seeds_plan_each_fault() {
+    let scenarios = DEFAULT_SEEDS.map(Scenario::of).collect_vec();
+    let steps = DEFAULT_SEEDS.flat_map(|seed| plan(seed, Scenario::of(seed).steps));
+    let steps = steps.collect_vec();
+    let rules = || steps.iter().map(|step| step.rules);
+    for fault in AWS_FAULTS {
+        let mut planned = rules().filter_map(|rules| rules.aws);
+        assert!(planned.any(|rule| rule.fault == fault), "{fault:?}");
+    }
+    for fault in BACKEND_FAULTS {
+        let mut planned = rules().filter_map(|rules| rules.backend);
+        assert!(planned.any(|rule| rule.fault == fault), "{fault:?}");
+    }
+    for status in CONSUMER_STATUSES {
+        let mut planned = rules().filter_map(|rules| rules.consumer);
+        assert!(planned.any(|rule| rule.fault == status), "{status}");
+    }
+    assert!(rules().any(|rules| rules.refused_word.is_some()));
+    for (incident, _) in INCIDENTS {
+        let is_planned = steps.iter().any(|step| step.incident == incident);
+        assert!(is_planned, "{incident:?}");
+    }
+
+    let some = |has: &dyn Fn(&Scenario) -> bool| scenarios.iter().any(has);
+    for destination in Destination::ALL.map(Some) {
+        assert!(some(&|it| it.outage == destination), "{destination:?}");
+        assert!(
+            some(&|it| it.late_endpoint == destination),
+            "{destination:?}"
+        );
+    }
+    for level in ["off", "role", "user"] {
+        assert!(some(&|it| it.identity == level), "{level}");
+    }
+    for value in [false, true] {
+        assert!(some(&|it| it.is_daemon == value));
+        assert!(some(&|it| it.has_checkpoint_in_s3 == value));
+        assert!(some(&|it| it.is_upgrade == value));
+        assert!(some(&|it| it.assumes_role == value));
+        assert!(some(&|it| it.broken_table.is_some() == value));
+    }
+}
+
+#[test]
+fn the_default_seeds_have_each_kind_of_query_and_change() {
+    let mut has_late_events = false;
+    let mut queries = Vec::new();
+    for seed in DEFAULT_SEEDS {
+        let scenario = Scenario::of(seed);
+        let lake = &mut Lake::empty();
+        let mut world = World::new(lake, Rng::with_seed(seed), &scenario);
+        for _ in plan(seed, scenario.steps)
+            .iter()
+            .flat_map(|step| 0..step.world_changes)
+        {
+            world.change(lake);
+            has_late_events |= world.has_late_events();
+        }
+        world.settle(lake);
+        let due = world.make_last_changes(lake);
+        let kinds = due.changes.keys().map(|change| &change.kind).unique();
+        assert_eq!(kinds.count(), 9, "{:?}", due.changes);
+        queries.extend(world.truth.queries.into_values());
+    }
+    assert!(has_late_events);
+    assert!(queries.iter().any(|query| query.staging_write.is_some()));
+    let writes = queries.iter().filter(|query| query.write.is_some());
+    assert_eq!(writes.unique_by(|query| &query.facts.status).count(), 3);
 }
 
 /// The agent is always one row off, with no fault at all. Another run of it would agree.

@@ -258,7 +258,7 @@ async fn tables_that_return_to_sight_after_a_lost_store_are_neither_dropped_nor_
 
     rig.once("catalog").await.exits(0);
     assert_eq!(rig.listed().len(), 4);
-    let archive = Archive::read(&rig.aws.lake());
+    let archive = Archive::read(&rig.aws.lake(), ARCHIVE);
     assert_eq!(archive.rows("changes").next(), None);
 }
 

@@ -1,7 +1,6 @@
 //! One seed from start to end: faults, recovery, and the oracle's verdict.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::time::Duration;
 
 use athena_agent_sandbox::{Consumer, Lake};
@@ -14,37 +13,31 @@ use tokio::time::{Instant, sleep, timeout};
 use super::agent::Agent;
 use super::faults::{FaultCounts, Faults};
 use super::oracle::{Archive, Oracle, leaks};
-use super::scenario::{Destination, SMALL_REQUEST_BYTES, Scenario};
-use super::truth::Change;
+use super::plan::{Step, plan};
+use super::scenario::{ARCHIVE, Destination, SMALL_REQUEST_BYTES, Scenario};
 use super::upgrade;
-use super::world::World;
+use super::world::{Due, World};
 use crate::rig::Rig;
 
-/// A step lasts some number of calls, so that a busy machine sees as many faults as an idle one.
-const CALLS_IN_A_STEP: Range<u64> = 1..32;
 /// A step ends early when the agent makes no call for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(700);
 /// Generous, as it only ends a seed that has already failed.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(150);
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
-const ALL: [Destination; 3] = [
-    Destination::Synq,
-    Destination::OpenLineage,
-    Destination::Files,
-];
+const ALL: [Destination; 3] = Destination::ALL;
 
 pub struct Run {
     pub scenario: Scenario,
-    pub rng: Rng,
+    steps: Vec<Step>,
     pub rig: Rig,
     pub consumer: Consumer,
+    pub archive_url: String,
     pub world: World,
     pub faults: Faults,
     pub agent: Agent,
     /// The queries that release 0.1 has sent to the present SYNQ endpoint.
     pub sent_before_upgrade: BTreeSet<String>,
-    /// The changes that the archive must have.
-    due_changes: BTreeSet<Change>,
+    due: Due,
     pub errors: Vec<String>,
 }
 
@@ -58,11 +51,10 @@ pub struct Outcome {
 
 impl Run {
     pub async fn new(seed: u64, scenario: Scenario) -> Self {
-        let mut rng = Rng::with_seed(seed);
         let mut rig = Rig::new(Lake::empty()).await;
         scenario.configure(&mut rig);
-        let world = World::new(&mut rig.aws.lake(), rng.fork(), &scenario);
-        let faults = Faults::new(rng.fork(), &rig.aws);
+        let world = World::new(&mut rig.aws.lake(), Rng::with_seed(seed), &scenario);
+        let faults = Faults::new(Rng::with_seed(!seed), &rig.aws);
         faults.state().broken_table = scenario.broken_table;
         let sent_before_upgrade = match scenario.is_upgrade {
             true => upgrade::leave_state_of_release_0_1(&rig, &world.truth, &scenario),
@@ -71,20 +63,21 @@ impl Run {
         let mut run = Self {
             agent: Agent::new(&rig, scenario.is_daemon),
             consumer: Consumer::start().await.unwrap(),
+            archive_url: ARCHIVE.to_owned(),
+            steps: plan(seed, scenario.steps),
             scenario,
-            rng,
             rig,
             world,
             faults,
             sent_before_upgrade,
-            due_changes: BTreeSet::new(),
+            due: Due::default(),
             errors: Vec::new(),
         };
         run.connect_destinations();
         run
     }
 
-    /// Points the config and the faults at the present backend and consumer.
+    /// Points the config and the faults at the present destinations.
     pub fn connect_destinations(&mut self) {
         let Rig {
             backend, config, ..
@@ -92,6 +85,7 @@ impl Run {
         config["synq"]["endpoint"] = json!(backend.url());
         config["synq"]["oauth_url"] = json!(backend.oauth_url());
         config["destinations"]["lineage"]["openlineage"]["url"] = json!(self.consumer.url());
+        config["destinations"]["archive"]["files"]["url"] = json!(self.archive_url);
         if self.scenario.is_large {
             backend.set_max_request_bytes(SMALL_REQUEST_BYTES);
         }
@@ -100,15 +94,22 @@ impl Run {
     }
 
     pub async fn finish(mut self) -> Outcome {
-        for step in 0..self.scenario.steps {
-            if step == self.scenario.steps / 2 {
+        for (index, step) in std::mem::take(&mut self.steps).iter().enumerate() {
+            if index == self.scenario.steps / 2 {
                 self.faults.state().outage = self.scenario.outage;
             }
-            self.step().await;
+            self.step(step).await;
         }
         self.recover().await;
-        // These changes come while the agent is stopped and its store is whole, so it must see each.
-        self.due_changes = self.world.make_last_changes(&mut self.rig.aws.lake());
+        if let Some(destination) = self.scenario.late_endpoint {
+            // A day cannot pass in a test, so the look-back shrinks instead.
+            self.rig.connection()["query_logs"]["lookback"] = json!("1h");
+            let name = self.change_endpoint(destination).await;
+            self.agent.note(name);
+            self.catch_up(&ALL).await;
+        }
+        self.agent.note("the last changes");
+        self.due = self.world.make_last_changes(&mut self.rig.aws.lake());
         self.catch_up(&ALL).await;
 
         self.check_past_deliveries();
@@ -130,18 +131,16 @@ impl Run {
         }
     }
 
-    async fn step(&mut self) {
-        for _ in 0..self.rng.usize(0..6) {
+    async fn step(&mut self, step: &Step) {
+        for _ in 0..step.world_changes {
             self.world.change(&mut self.rig.aws.lake());
         }
         let has_list = !self.rig.backend.received().objects.is_empty();
         self.faults.state().has_sent_a_list |= has_list;
-        self.faults.state().draw_rules(&mut self.rng);
-        // The last cycle of a `--once` would otherwise seldom start before a kill.
-        let cycles = [None, None, Some("metrics"), Some("query-logs")];
-        self.agent.only = self.rng.choice(cycles).flatten();
+        self.faults.state().rules = step.rules;
+        self.agent.only = step.only;
         let mut calls = self.faults.state().calls();
-        let end = *calls.borrow_and_update() + self.rng.u64(CALLS_IN_A_STEP);
+        let end = *calls.borrow_and_update() + step.calls;
         while *calls.borrow_and_update() < end {
             self.agent.keep_running(&self.rig).await;
             if timeout(IDLE_TIMEOUT, calls.changed()).await.is_err() {
@@ -149,7 +148,7 @@ impl Run {
             }
         }
         // The last call has only just arrived, so this comes in the middle of it.
-        self.cause_incident().await;
+        self.cause_incident(step).await;
     }
 
     /// Stops the faults, and waits until each destination has everything. The clocks stay wrong.
@@ -230,11 +229,10 @@ impl Run {
                 Destination::Synq => {
                     oracle.synq_is_current(&self.rig.backend.received(), &self.sent_before_upgrade);
                 }
-                Destination::OpenLineage => oracle.consumer_is_current(&self.consumer.events()),
-                Destination::Files => {
-                    let archive = Archive::read(&self.rig.aws.lake());
-                    oracle.archive_is_current(&archive, &self.due_changes);
+                Destination::OpenLineage => {
+                    oracle.consumer_is_current(&self.consumer.events(), &self.due);
                 }
+                Destination::Files => oracle.archive_is_current(&self.archive(), &self.due),
             }
         }
         oracle.into_errors()
@@ -242,17 +240,21 @@ impl Run {
 
     /// Checks that nothing which the destinations have been sent so far was wrong.
     pub fn check_past_deliveries(&mut self) {
-        let split_uploads = self.faults.state().split_uploads.clone();
+        let offers = self.faults.state().offers.clone();
         let mut oracle = self.oracle();
         oracle.synq_was_never_wrong(
             &self.rig.backend.received(),
-            &split_uploads,
+            &offers,
             &self.sent_before_upgrade,
         );
         oracle.consumer_was_never_wrong(&self.consumer.events());
-        oracle.archive_was_never_wrong(&Archive::read(&self.rig.aws.lake()));
+        oracle.archive_was_never_wrong(&self.archive());
         let errors = oracle.into_errors();
         self.errors.extend(errors);
+    }
+
+    fn archive(&self) -> Archive {
+        Archive::read(&self.rig.aws.lake(), &self.archive_url)
     }
 
     fn oracle(&self) -> Oracle<'_> {

@@ -4,7 +4,7 @@ use athena_agent_sandbox::AwsFault;
 use serde_json::json;
 
 use super::agent::use_container_credentials;
-use super::world::EXCLUDED;
+use super::world::{COUNTED, EXCLUDED};
 use crate::rig::Rig;
 
 pub const CHECKPOINTS: &str = "s3://agent-state/checkpoints";
@@ -17,6 +17,10 @@ pub enum Destination {
     Synq,
     OpenLineage,
     Files,
+}
+
+impl Destination {
+    pub const ALL: [Self; 3] = [Self::Synq, Self::OpenLineage, Self::Files];
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,6 +40,8 @@ pub struct Scenario {
     pub broken_table: Option<AwsFault>,
     /// It is down from the middle of the run until the others have everything.
     pub outage: Option<Destination>,
+    /// It gets a new endpoint at the end, when most stored queries are older than the look-back.
+    pub late_endpoint: Option<Destination>,
     /// Rows that each Delta commit claims beyond the truth.
     pub extra_delta_rows: u64,
 }
@@ -50,12 +56,6 @@ impl Scenario {
             8 => Some(AwsFault::Hang),
             _ => None,
         };
-        let outage = match seed % 7 {
-            0 => Some(Destination::Synq),
-            1 => Some(Destination::OpenLineage),
-            2 => Some(Destination::Files),
-            _ => None,
-        };
         Self {
             steps: 30,
             is_daemon: seed & 1 == 0,
@@ -65,7 +65,8 @@ impl Scenario {
             is_upgrade: matches!(seed % 5, 1 | 2),
             identity: ["user", "off", "role"][(seed % 3) as usize],
             broken_table,
-            outage,
+            outage: Destination::ALL.get((seed % 7) as usize).copied(),
+            late_endpoint: Destination::ALL.get((seed % 17 % 4) as usize).copied(),
             extra_delta_rows: 0,
         }
     }
@@ -90,7 +91,7 @@ impl Scenario {
             "deadline": if self.is_large { "30s" } else { "8s" },
         });
         connection["catalog"] = json!({"tag_parameters": ["*"]});
-        connection["metrics"] = json!({"table_timeout": "2s"});
+        connection["metrics"] = json!({"table_timeout": "2s", "read_footers": [COUNTED]});
         connection["query_logs"]["identity"] = json!(self.identity);
         connection["athena"]["request_timeout"] = json!("1s");
         connection["athena"]["scope"] = json!({"exclude": [{"schema": EXCLUDED}]});

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use athena_agent_proto::ingest::{Fqn, LineageEdge, LineageNode, LineageSource};
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{TimeDelta, Utc};
 use itertools::Itertools;
 use serde_json::json;
 
@@ -19,7 +19,6 @@ pub fn leave_state_of_release_0_1(
     scenario: &Scenario,
 ) -> BTreeSet<String> {
     let last_run = Utc::now() - TimeDelta::minutes(10);
-    let time = |seconds: i64| DateTime::from_timestamp(seconds, 0).unwrap();
     let queries = truth.queries.iter().map(|(id, query)| (id, &query.facts));
     let queries = queries
         .sorted_by_key(|(_, facts)| facts.started_at)
@@ -27,14 +26,14 @@ pub fn leave_state_of_release_0_1(
     let floor = queries[queries.len() / 2].1.started_at;
     let window = json!({
         "since": last_run - TimeDelta::hours(24),
-        "floor": time(floor),
+        "floor": floor,
         "sweptAt": last_run,
         "recent": {},
         "unfinished": {},
     });
     let mut workgroups = json!({"primary": window, "etl": window});
     let (newest_id, newest) = *queries.last().unwrap();
-    workgroups[&newest.workgroup]["recent"][newest_id] = json!(time(newest.started_at + 1));
+    workgroups[&newest.workgroup]["recent"][newest_id] = json!(newest.started_at);
     let mut lake = rig.aws.lake();
     for id in lake.query_ids() {
         let query = lake.query(&id).unwrap();

@@ -1,6 +1,6 @@
 //! The `files` destination: its rows of each kind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use athena_agent_sandbox::Lake;
@@ -8,21 +8,20 @@ use flate2::read::GzDecoder;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Oracle, ReceivedQuery, Shape, epoch_seconds, items, source_in, text};
-use crate::campaign::scenario::ARCHIVE;
-use crate::campaign::truth::{Change, Flows, Numbers, QueryFacts, Upstreams};
+use super::{Oracle, ReceivedQuery, Shape, epoch_seconds, is_during, items, source_in, text, time};
+use crate::campaign::truth::{
+    Affected, Change, Edges, Flows, Numbers, QueryFacts, Upstreams, downstream_of, is_within,
+};
+use crate::campaign::world::Due;
 
 /// The rows of each kind, oldest first.
 pub struct Archive(BTreeMap<&'static str, Vec<Value>>);
 
 impl Archive {
-    pub fn read(lake: &Lake) -> Self {
+    pub fn read(lake: &Lake, url: &str) -> Self {
         let read_kind = |kind: &'static str| {
-            let mut lines = String::new();
-            for url in lake.object_urls(&format!("{ARCHIVE}/{kind}/day=")) {
-                let file = lake.object(&url).unwrap();
-                GzDecoder::new(&*file).read_to_string(&mut lines).unwrap();
-            }
+            let files = lake.object_urls(&format!("{url}/{kind}/day="));
+            let lines: String = files.iter().map(|file| unpacked(lake, file)).collect();
             let rows = lines
                 .lines()
                 .map(|row| serde_json::from_str::<Value>(row).unwrap());
@@ -31,10 +30,6 @@ impl Archive {
         };
         let kinds = ["tables", "metrics", "queries", "lineage", "changes"];
         Self(kinds.map(read_kind).into())
-    }
-
-    pub fn all_rows(&self) -> impl Iterator<Item = &Value> {
-        self.0.values().flatten()
     }
 
     pub fn rows(&self, kind: &str) -> std::slice::Iter<'_, Value> {
@@ -46,7 +41,7 @@ impl Archive {
         self.rows(kind).map(|row| (name(row), read(row))).collect()
     }
 
-    fn edges(&self, source: &str) -> BTreeMap<String, Upstreams> {
+    fn edges(&self, source: &str) -> Edges {
         let rows = self.rows("lineage").filter(|row| row["source"] == source);
         let mut edges: BTreeMap<_, _> = rows.map(|row| (name(row), upstreams(row))).collect();
         edges.retain(|_, upstreams| !upstreams.is_empty());
@@ -55,7 +50,7 @@ impl Archive {
 }
 
 impl Oracle<'_> {
-    pub fn archive_is_current(&mut self, archive: &Archive, due_changes: &BTreeSet<Change>) {
+    pub fn archive_is_current(&mut self, archive: &Archive, due: &Due) {
         self.destination = "the archive";
         let true_shapes = self.true_shapes();
         // A dropped table keeps its rows.
@@ -67,19 +62,26 @@ impl Oracle<'_> {
         self.has_every_query(&ids.collect());
         let view_edges = self.truth.view_edges();
         self.compare("view edges", &archive.edges("view"), &view_edges);
-        self.compare("write edges", &archive.edges("writes"), &self.truth.writes);
-        let changes: BTreeSet<_> = archive.rows("changes").map(change).collect();
-        for missing in due_changes.difference(&changes) {
-            self.fail(format!("lacks the change {missing:?}"));
+        let write_edges = self.truth.write_edges();
+        self.compare("write edges", &archive.edges("writes"), &write_edges);
+        for (expected, affected) in &due.changes {
+            let mut rows = archive.rows("changes");
+            match rows.rfind(|row| change(row) == *expected) {
+                None => self.fail(format!("lacks {expected:?}")),
+                Some(row) if affects(row) != *affected => {
+                    self.fail(format!("got {row}, which affects {affected:?}"));
+                }
+                Some(_) => {}
+            }
         }
     }
 
     pub fn archive_was_never_wrong(&mut self, archive: &Archive) {
         self.destination = "the archive";
         for row in archive.rows("tables") {
-            let history = self.truth.tables.get(&name(row)).into_iter();
-            let mut definitions = history.flat_map(|history| &history.definitions).flatten();
-            if !definitions.any(|definition| Shape::from(definition) == shape(row)) {
+            let table = name(row);
+            let mut definitions = self.truth.definitions_of(&table);
+            if !definitions.any(|(_, definition)| Shape::from(definition) == shape(row)) {
                 self.fail(format!("got a definition that never was: {row}"));
             }
         }
@@ -89,12 +91,12 @@ impl Oracle<'_> {
         for row in archive.rows("queries") {
             self.query_was_true(&query(row));
         }
-        let possible_changes = self.truth.possible_changes();
-        for row in archive.rows("changes") {
-            if !possible_changes.contains(&change(row)) {
-                self.fail(format!("got a change that never happened: {row}"));
-            }
+        let edges = [self.truth.all_view_edges(), self.truth.all_write_edges()];
+        for row in archive.rows("lineage") {
+            let truth = &edges[usize::from(row["source"] == "writes")];
+            self.edges_were_true(&name(row), &upstreams(row), truth);
         }
+        self.changes_were_true(archive, &edges);
         for kind in ["queries", "changes"] {
             let mut repeats = archive
                 .rows(kind)
@@ -104,6 +106,41 @@ impl Oracle<'_> {
             }
         }
     }
+
+    fn changes_were_true(&mut self, archive: &Archive, edges: &[Edges]) {
+        let possible = self.truth.possible_changes();
+        for row in archive.rows("changes") {
+            let got = change(row);
+            // A drop that is found from the checkpoint alone does not say what was dropped.
+            let is_bare_drop = got.kind == "table_dropped" && got.before.is_none();
+            let is_same = |truth: &Change| match is_bare_drop {
+                true => truth.kind == got.kind && truth.table == got.table,
+                false => *truth == got,
+            };
+            let matching = possible.iter().filter(|(truth, _)| is_same(truth));
+            let periods = matching.map(|(_, period)| period).collect_vec();
+            if periods.is_empty() {
+                self.fail(format!("got a change that never happened: {row}"));
+            } else if !periods
+                .iter()
+                .any(|period| is_during(time(&row["at"]), period))
+            {
+                self.fail(format!("got a change outside {periods:?}: {row}"));
+            }
+            let mut reached = downstream_of(edges, &got.table, got.column.as_deref());
+            reached.retain(|_, _| got.can_affect_others());
+            if !is_within(&affects(row), &reached) {
+                self.fail(format!("got a change that affects only {reached:?}: {row}"));
+            }
+        }
+    }
+}
+
+pub fn unpacked(lake: &Lake, url: &str) -> String {
+    let mut content = String::new();
+    let file = lake.object(url).unwrap();
+    GzDecoder::new(&*file).read_to_string(&mut content).unwrap();
+    content
 }
 
 fn name(row: &Value) -> String {
@@ -142,7 +179,25 @@ fn upstreams(row: &Value) -> Upstreams {
 }
 
 fn change(row: &Value) -> Change {
-    (text(&row["kind"]), name(row), optional_text(&row["column"]))
+    let state = |value: &Value| match row["kind"] == "view_changed" {
+        true => value.as_str().map(source_in),
+        false => optional_text(value),
+    };
+    Change {
+        table: name(row),
+        kind: text(&row["kind"]),
+        column: optional_text(&row["column"]),
+        before: state(&row["before"]),
+        after: state(&row["after"]),
+    }
+}
+
+fn affects(row: &Value) -> Affected {
+    let with_columns = |table: &Value| {
+        let columns = items(&table["columns"]).iter().map(text);
+        (name(table), columns.collect())
+    };
+    items(&row["affects"]).iter().map(with_columns).collect()
 }
 
 fn query(row: &Value) -> ReceivedQuery {
@@ -151,10 +206,13 @@ fn query(row: &Value) -> ReceivedQuery {
         facts: QueryFacts {
             workgroup: text(&row["workgroup"]),
             status: text(&row["status"]),
-            started_at: epoch_seconds(&row["started_at"]).unwrap_or_default(),
+            started_at: time(&row["started_at"]).unwrap_or_default(),
+            finished_at: time(&row["finished_at"]).unwrap_or_default(),
+            cost_usd: row["cost_usd"].as_f64(),
             scanned_bytes: row["scanned_bytes"].as_u64().unwrap_or_default(),
         },
         role: optional_text(&row["role"]),
         user: optional_text(&row["user"]),
+        sent_at: time(&row["archived_at"]),
     }
 }

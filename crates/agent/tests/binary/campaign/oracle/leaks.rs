@@ -2,8 +2,8 @@
 
 use prost::Message;
 
-use super::Archive;
-use crate::campaign::scenario::CHECKPOINTS;
+use super::archive::unpacked;
+use crate::campaign::scenario::{ARCHIVE, CHECKPOINTS};
 use crate::campaign::world::{PLANTED, PLANTED_NUMBER, PLANTED_PARTITION};
 use crate::rig::Rig;
 
@@ -22,8 +22,12 @@ pub fn in_output(rig: &Rig, log: &str, requests: &[u8]) -> Vec<String> {
     for message in &rig.backend.received().stream {
         leaks.extend(search("the task stream", &message.encode_to_vec()));
     }
-    for row in Archive::read(&rig.aws.lake()).all_rows() {
-        leaks.extend(search("the archive", row.to_string().as_bytes()));
+    let lake = rig.aws.lake();
+    // A new archive's URL starts with the first one's.
+    for url in lake.object_urls(ARCHIVE) {
+        if url.ends_with(".gz") {
+            leaks.extend(search("the archive", unpacked(&lake, &url).as_bytes()));
+        }
     }
     leaks
 }

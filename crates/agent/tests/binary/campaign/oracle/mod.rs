@@ -10,18 +10,25 @@ mod synq;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 
+use athena_agent_model::Time;
+use chrono::TimeDelta;
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::agent::Agent;
 use super::scenario::Scenario;
-use super::truth::{Definition, Numbers, QueryFacts, Truth};
+use super::truth::{Definition, Edges, Numbers, QueryFacts, Truth, Upstreams, is_within};
 use super::world::ORDERS;
 pub use archive::Archive;
 
 /// One fault tends to show in many records, so only this many of a comparison are reported.
 const MAX_EXAMPLES: usize = 3;
+/// The agent takes the time from AWS's replies, which give whole seconds and come late on a busy machine.
+const CLOCK_TOLERANCE: TimeDelta = TimeDelta::seconds(10);
+/// JSON need not keep the last digit of a number.
+const COST_TOLERANCE_USD: f64 = 1e-12;
 
 pub struct Oracle<'a> {
     truth: &'a Truth,
@@ -57,6 +64,8 @@ struct ReceivedQuery {
     facts: QueryFacts,
     role: Option<String>,
     user: Option<String>,
+    /// When the agent sent it. It is needed only if it has no role.
+    sent_at: Option<Time>,
 }
 
 impl<'a> Oracle<'a> {
@@ -118,29 +127,22 @@ impl<'a> Oracle<'a> {
     }
 
     /// Each number must be absent, or be one that the table had together with the others.
-    fn numbers_were_true(&mut self, name: &str, mut got: Numbers) {
-        let history = self.truth.tables.get(name);
-        let states = history.map_or(&[][..], |history| history.numbers.as_slice());
-        let is_lasting = history.is_some_and(|history| history.was_never_dropped());
-        // A listing of files is no snapshot. It can mix two tables of one name, or two moments of one.
-        let latest = states.last().copied().unwrap_or_default();
-        if !is_lasting {
-            got = Numbers {
-                rows: got.rows,
-                ..Numbers::default()
-            };
-        } else if name == ORDERS && got.bytes <= latest.bytes && got.files <= latest.files {
-            got.bytes = None;
-            got.files = None;
-        }
-        let agrees = |state: &Numbers| {
-            (got.rows.is_none() || got.rows == state.rows)
-                && (got.bytes.is_none() || got.bytes == state.bytes)
-                && (got.files.is_none() || got.files == state.files)
-                && (got.updated_at.is_none() || got.updated_at == state.updated_at)
-        };
-        if got != Numbers::default() && !states.iter().any(agrees) {
+    fn numbers_were_true(&mut self, name: &str, got: Numbers) {
+        let is_true = self.truth.tables.get(name).is_some_and(|history| {
+            let mut states = history.numbers.iter();
+            states.any(|state| got.agrees_with(&state.value))
+                // Only this table takes several calls to list, between which files can land.
+                || name == ORDERS && history.possible_listings().any(|sum| got.agrees_with(&sum))
+        });
+        if got != Numbers::default() && !is_true {
             self.fail(format!("got numbers that {name} never had: {got:?}"));
+        }
+    }
+
+    /// An edge may lack flows for a time, but it and each of its flows must be among `truth`.
+    fn edges_were_true(&mut self, target: &str, got: &Upstreams, truth: &Edges) {
+        if !is_within(got, truth.get(target).unwrap_or(&Upstreams::new())) {
+            self.fail(format!("got edges that never fed {target}: {got:?}"));
         }
     }
 
@@ -149,14 +151,22 @@ impl<'a> Oracle<'a> {
         let Some(truth) = self.truth.queries.get(id) else {
             return self.fail(format!("got {id}, which is unfinished or out of scope"));
         };
-        if got.facts != truth.facts {
-            self.fail(format!("got {:?} for {:?}", got.facts, truth.facts));
+        let mut facts = got.facts.clone();
+        let costs = facts.cost_usd.zip(truth.facts.cost_usd);
+        if costs.is_some_and(|(got, truth)| (got - truth).abs() < COST_TOLERANCE_USD) {
+            facts.cost_usd = truth.facts.cost_usd;
+        }
+        if facts != truth.facts {
+            self.fail(format!("got {facts:?} for {:?}", truth.facts));
         }
         let role = (self.scenario.identity != "off").then_some(&truth.role);
         let user = (self.scenario.identity == "user").then_some(&truth.user);
         let caller = (got.role.as_ref(), got.user.as_ref());
-        let is_excused =
-            || caller == (None, None) && self.agent.has_logged("go without who ran them");
+        // CloudTrail must have failed between the query's end and its delivery.
+        let is_excused = || {
+            let sent_by = got.sent_at.unwrap_or_default() + CLOCK_TOLERANCE;
+            caller == (None, None) && self.agent.lacked_cloudtrail(facts.finished_at..sent_by)
+        };
         if caller != (role, user) && !is_excused() {
             self.fail(format!(
                 "got {caller:?} as who ran {id}, not {role:?} and {user:?}"
@@ -191,7 +201,16 @@ fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+fn time(value: &Value) -> Option<Time> {
+    Some(value.as_str()?.parse().unwrap())
+}
+
 fn epoch_seconds(value: &Value) -> Option<i64> {
-    let time = chrono::DateTime::parse_from_rfc3339(value.as_str()?).unwrap();
-    Some(time.timestamp())
+    Some(time(value)?.timestamp())
+}
+
+/// Whether the agent's clock could have shown `time` during `period`.
+fn is_during(time: Option<Time>, period: &RangeInclusive<Time>) -> bool {
+    let widened = *period.start() - CLOCK_TOLERANCE..=*period.end() + CLOCK_TOLERANCE;
+    time.is_some_and(|time| widened.contains(&time))
 }

@@ -1,14 +1,20 @@
 //! The OpenLineage consumer: an event for each write, view and table.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use chrono::Utc;
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Oracle, epoch_seconds, items, text};
-use crate::campaign::truth::{FinishedQuery, Flows, Numbers, Upstreams};
+use super::{Oracle, epoch_seconds, is_during, items, text, time};
+use crate::campaign::truth::{FinishedQuery, Flows, Numbers, Upstreams, Write, is_within};
+use crate::campaign::world::Due;
+
+/// What the agent logs, with the table's name, when Glue refuses a lookup.
+const REFUSED_LOOKUP: &str = "its lineage may lack columns";
 
 impl Oracle<'_> {
-    pub fn consumer_is_current(&mut self, events: &[Value]) {
+    pub fn consumer_is_current(&mut self, events: &[Value], due: &Due) {
         self.destination = "OpenLineage";
         let mut columns = BTreeMap::new();
         let mut view_edges = BTreeMap::new();
@@ -27,19 +33,17 @@ impl Oracle<'_> {
         self.compare("columns", &columns, &true_columns);
         self.compare("view edges", &view_edges, &self.truth.view_edges());
 
-        let writes = self
-            .truth
-            .queries
-            .iter()
-            .filter(|(_, query)| query.write.is_some() && query.facts.status == "SUCCESS");
         let latest: BTreeMap<_, _> = events
             .iter()
             .filter_map(|event| Some((query_id(event)?, event)))
             .collect();
-        for (id, query) in writes {
-            match latest.get(id.as_str()) {
-                Some(event) => self.write_is_whole(query, event),
-                None => self.fail(format!("lacks the event of {id}: {:?}", query.write)),
+        for (id, query) in &self.truth.queries {
+            let event = latest.get(id.as_str()).copied();
+            if let Some(write) = &query.write {
+                self.write_is_whole(id, query, write, event);
+            }
+            if let Some(event) = event.filter(|_| due.measured_writes.contains(id)) {
+                self.inputs_have_current_numbers(event);
             }
         }
     }
@@ -50,85 +54,120 @@ impl Oracle<'_> {
             let datasets = items(&event["inputs"]).iter();
             let datasets = datasets.chain(items(&event["outputs"]));
             for dataset in datasets.chain(event.get("dataset")) {
-                self.numbers_were_true(&name(dataset), numbers(dataset));
-                if ["__dbt_tmp", "temp_table_"]
-                    .iter()
-                    .any(|word| name(dataset).contains(word))
-                {
-                    self.fail(format!("got the short-lived table {}", name(dataset)));
-                }
+                self.dataset_was_true(dataset);
             }
-            if let Some(id) = query_id(event) {
-                match self.truth.queries.get(id) {
-                    Some(query) => self.write_was_true(query, event),
-                    None => self.fail(format!("got {id}, which is unfinished or out of scope")),
-                }
+            match query_id(event) {
+                Some(id) => self.write_was_true(id, event),
+                None if event.get("run").is_some() => self.view_was_true(event),
+                None => {}
             }
         }
     }
 
-    /// An event is sent once, so it lacks columns for good if Glue would not tell them at that time.
-    fn write_is_whole(&mut self, query: &FinishedQuery, event: &Value) {
-        let Some(write) = query
-            .write
-            .as_ref()
-            .filter(|_| !names_staging(query, event))
-        else {
-            return;
+    /// A write's last event must name its lasting sources, even if an earlier one named a staging table.
+    fn write_is_whole(
+        &mut self,
+        id: &str,
+        query: &FinishedQuery,
+        write: &Write,
+        event: Option<&Value>,
+    ) {
+        let mut sources = write.upstreams.clone();
+        let mut targets = vec![write.target.clone()];
+        if !query.has_succeeded() {
+            // Its SQL keeps only the names that Glue knows. So a table that Glue would not tell of is
+            // missing for good, as is the one that it failed to make.
+            let was_refused = |table: &String| self.agent.has_logged(&[REFUSED_LOOKUP, table]);
+            if sources.keys().chain(&targets).any(was_refused) {
+                return;
+            }
+            sources.values_mut().for_each(Flows::clear);
+            targets.retain(|target| self.truth.tables.contains_key(target));
+        }
+        let Some(event) = event else {
+            return self.fail(format!("lacks the event of {id}: {query:?}"));
         };
         let got = upstreams(event);
-        let is_excused = || {
-            got.keys().eq(write.upstreams.keys())
-                && self.agent.has_logged("its lineage may lack columns")
-        };
-        if got != write.upstreams && !is_excused() {
-            let id = query_id(event).unwrap_or_default();
-            self.fail(format!("got only {got:?} for {id}: {write:?}"));
+        let outputs = outputs(event);
+        if got != sources || !targets.iter().all(|target| outputs.contains(target)) {
+            self.fail(format!(
+                "got only {got:?} into {outputs:?} for {id}: {query:?}"
+            ));
         }
     }
 
-    fn write_was_true(&mut self, query: &FinishedQuery, event: &Value) {
-        let id = query_id(event).unwrap_or_default();
-        let status = query.facts.status.as_str();
-        let event_type = match status {
+    fn inputs_have_current_numbers(&mut self, event: &Value) {
+        for input in items(&event["inputs"]) {
+            let table = name(input);
+            let got = numbers(input);
+            let history = self.truth.tables.get(&table);
+            let truth = history.map(|history| history.current_numbers());
+            if Some(got) != truth {
+                self.fail(format!("got {got:?} for {table}, not {truth:?}"));
+            }
+        }
+    }
+
+    fn dataset_was_true(&mut self, dataset: &Value) {
+        let table = name(dataset);
+        self.numbers_were_true(&table, numbers(dataset));
+        if table.contains("__dbt_tmp") || table.contains("temp_table_") {
+            self.fail(format!("got the short-lived table {table}"));
+        }
+        let columns = schema(dataset);
+        let mut definitions = self.truth.definitions_of(&table);
+        if !columns.is_empty() && !definitions.any(|(_, truth)| truth.columns == columns) {
+            self.fail(format!("got columns that {table} never had: {columns:?}"));
+        }
+    }
+
+    fn view_was_true(&mut self, event: &Value) {
+        let view = name(&event["outputs"][0]);
+        let got = upstreams(event);
+        let at = time(&event["eventTime"]);
+        let is_true = self.truth.definitions_of(&view).any(|(since, definition)| {
+            let truth = definition.upstreams();
+            truth.is_some_and(|truth| is_within(&got, &truth))
+                && is_during(at, &(since..=Utc::now()))
+        });
+        if !is_true {
+            self.fail(format!("got {got:?}, which did not feed {view} by {at:?}"));
+        }
+    }
+
+    fn write_was_true(&mut self, id: &str, event: &Value) {
+        let Some(query) = self.truth.queries.get(id) else {
+            return self.fail(format!("got {id}, which is unfinished or out of scope"));
+        };
+        let facts = &query.facts;
+        let event_type = match facts.status.as_str() {
             "SUCCESS" => "COMPLETE",
             "FAILED" => "FAIL",
             _ => "ABORT",
         };
-        if event["eventType"] != event_type {
-            self.fail(format!(
-                "got {} for {id}, which ended as {status}",
-                event["eventType"]
-            ));
+        let at = time(&event["eventTime"]);
+        if event["eventType"] != event_type || at != Some(facts.finished_at) {
+            let got = &event["eventType"];
+            self.fail(format!("got {got} at {at:?} for {id}: {facts:?}"));
         }
-        if names_staging(query, event) {
-            return;
-        }
-        let Some(write) = &query.write else {
-            // The world also runs an `INSERT` that cannot be parsed.
-            if status != "FAILED" {
-                self.fail(format!("got an event for {id}, which wrote nothing"));
-            }
-            return;
-        };
         let got = upstreams(event);
-        let has_moved = |(source, flows): (&String, &Flows)| {
-            let moved = write.upstreams.get(source);
-            moved.is_some_and(|moved| flows.is_subset(moved))
-                && (status == "SUCCESS" || flows.is_empty())
+        let targets = outputs(event);
+        let is_told = |write: &Write| {
+            is_within(&got, &write.upstreams) && targets.iter().all(|name| *name == write.target)
         };
-        let targets: BTreeSet<_> = items(&event["outputs"]).iter().map(name).collect();
-        if !got.iter().all(has_moved) || targets.iter().any(|target| *target != write.target) {
-            self.fail(format!("got {got:?} into {targets:?} for {id}: {write:?}"));
+        // While a staging table with an ordinary name exists, nothing tells it from one that will last.
+        let mut writes = query.write.iter().chain(&query.staging_write);
+        // The world also runs an `INSERT` that cannot be parsed.
+        let is_unparsed = query.write.is_none() && facts.status == "FAILED" && got.is_empty();
+        let claims_flows = !query.has_succeeded() && !got.values().all(Flows::is_empty);
+        if claims_flows || !is_unparsed && !writes.any(is_told) {
+            self.fail(format!("got {got:?} into {targets:?} for {id}: {query:?}"));
         }
     }
 }
 
-/// While a staging table with an ordinary name exists, nothing tells it from one that will last.
-fn names_staging(query: &FinishedQuery, event: &Value) -> bool {
-    let inputs = items(&event["inputs"]).iter();
-    let mut names = inputs.chain(items(&event["outputs"])).map(name);
-    names.any(|name| query.staging_table.as_ref() == Some(&name))
+fn outputs(event: &Value) -> Vec<String> {
+    items(&event["outputs"]).iter().map(name).collect_vec()
 }
 
 fn query_id(event: &Value) -> Option<&str> {

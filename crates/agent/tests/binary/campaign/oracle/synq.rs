@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use athena_agent_model::Time;
 use athena_agent_proto::ingest::{
     LineageEdge, LineageObjectDomain, LineageSource, ObjectMetrics, QueryLog,
 };
 use athena_agent_sandbox::{Held, Received, Upload};
 
 use super::{Oracle, ReceivedQuery, Shape, source_in};
-use crate::campaign::truth::{Numbers, QueryFacts, Upstreams};
+use crate::campaign::faults::Offers;
+use crate::campaign::truth::{Edges, Numbers, QueryFacts, Upstreams};
 use crate::rig::short;
 
 impl Oracle<'_> {
@@ -26,13 +28,13 @@ impl Oracle<'_> {
         let view_edges = self.edges(held, LineageSource::ViewDefinition);
         self.compare("view edges", &view_edges, &self.truth.view_edges());
         let write_edges = self.edges(held, LineageSource::QueryHistory);
-        self.compare("write edges", &write_edges, &self.truth.writes);
+        self.compare("write edges", &write_edges, &self.truth.write_edges());
     }
 
     pub fn synq_was_never_wrong(
         &mut self,
         received: &Received,
-        split_uploads: &BTreeSet<String>,
+        offers: &Offers,
         sent_before_upgrade: &BTreeSet<String>,
     ) {
         self.destination = "SYNQ";
@@ -45,8 +47,20 @@ impl Oracle<'_> {
         for metrics in received.metrics.iter().flat_map(|request| &request.metrics) {
             self.numbers_were_true(&short(&metrics.fqn), numbers(metrics));
         }
+        let view_edges = self.truth.all_view_edges();
+        let write_edges = self.truth.all_write_edges();
+        for request in &received.lineage {
+            let truth = match request.source() {
+                LineageSource::ViewDefinition => &view_edges,
+                _ => &write_edges,
+            };
+            for edge in &request.edges {
+                let (target, upstreams) = ends(edge);
+                self.edges_were_true(&target, &upstreams, truth);
+            }
+        }
         for log in logs(received) {
-            self.query_was_true(&query(log));
+            self.query_was_true(&query(log, offers));
             if sent_before_upgrade.contains(&log.query_id) {
                 self.fail("got a query again that release 0.1 had sent");
             }
@@ -54,7 +68,8 @@ impl Oracle<'_> {
         // A list in parts has no end marker, so one that was cut short looks like any other.
         if !self.scenario.is_large {
             let uploads = received.held.values().flat_map(|held| &held.uploads);
-            self.no_table_was_dropped(uploads.filter(|upload| !split_uploads.contains(&upload.id)));
+            let whole = uploads.filter(|upload| !offers.split_uploads.contains(&upload.id));
+            self.no_table_was_dropped(whole);
         }
     }
 
@@ -77,19 +92,11 @@ impl Oracle<'_> {
     }
 
     /// It also checks that each upstream is rightly called a table or a view.
-    fn edges(&mut self, held: &Held, source: LineageSource) -> BTreeMap<String, Upstreams> {
-        let mut found = BTreeMap::<_, Upstreams>::new();
+    fn edges(&mut self, held: &Held, source: LineageSource) -> Edges {
+        let mut found = Edges::new();
         let by_table = held.lineage.get(&source).into_iter().flatten();
         for edge in by_table.flat_map(|(_, edges)| edges) {
-            let LineageEdge {
-                upstream: Some(upstream),
-                downstream: Some(downstream),
-                column_edges,
-                ..
-            } = edge
-            else {
-                continue;
-            };
+            let upstream = edge.upstream.as_ref().unwrap();
             let name = short(&upstream.fqn);
             let history = self.truth.tables.get(&name);
             let definition = history.and_then(|history| history.definition());
@@ -97,14 +104,20 @@ impl Oracle<'_> {
             if is_view != (upstream.domain() == LineageObjectDomain::View) {
                 self.fail(format!("takes {name} for a {:?}", upstream.domain()));
             }
-            let flows = column_edges
-                .iter()
-                .map(|flow| (flow.upstream_column.clone(), flow.downstream_column.clone()));
-            let upstreams = found.entry(short(&downstream.fqn)).or_default();
-            upstreams.insert(name, flows.collect());
+            let (target, upstreams) = ends(edge);
+            found.entry(target).or_default().extend(upstreams);
         }
         found
     }
+}
+
+/// The table that an edge leads to, and what it says feeds that table.
+fn ends(edge: &LineageEdge) -> (String, Upstreams) {
+    let flows = edge.column_edges.iter();
+    let flows = flows.map(|flow| (flow.upstream_column.clone(), flow.downstream_column.clone()));
+    let source = short(&edge.upstream.as_ref().unwrap().fqn);
+    let target = short(&edge.downstream.as_ref().unwrap().fqn);
+    (target, [(source, flows.collect())].into())
 }
 
 fn shapes(upload: &Upload) -> BTreeMap<String, Shape> {
@@ -144,23 +157,28 @@ fn logs(received: &Received) -> impl Iterator<Item = &QueryLog> {
     requests.flat_map(|request| &request.query_logs)
 }
 
-fn query(log: &QueryLog) -> ReceivedQuery {
+fn query(log: &QueryLog, offers: &Offers) -> ReceivedQuery {
     let context = log.dwh_context.clone().unwrap_or_default();
-    let metadata = log.metadata.as_ref();
-    let scanned = metadata.and_then(|metadata| metadata.fields.get("data_scanned_bytes"));
-    let scanned_bytes = match scanned.and_then(|value| value.kind.as_ref()) {
-        Some(prost_types::value::Kind::NumberValue(bytes)) => *bytes as u64,
-        _ => 0,
+    let number = |key: &str| match log.metadata.as_ref()?.fields.get(key)?.kind {
+        Some(prost_types::value::Kind::NumberValue(number)) => Some(number),
+        _ => None,
+    };
+    let time = |time: Option<prost_types::Timestamp>| {
+        let time = time.unwrap_or_default();
+        Time::from_timestamp(time.seconds, time.nanos.cast_unsigned()).unwrap()
     };
     ReceivedQuery {
         id: log.query_id.clone(),
         facts: QueryFacts {
             workgroup: context.warehouse.unwrap_or_default(),
             status: log.status.clone(),
-            started_at: log.started_at.unwrap_or_default().seconds,
-            scanned_bytes,
+            started_at: time(log.started_at),
+            finished_at: time(log.finished_at),
+            scanned_bytes: number("data_scanned_bytes").unwrap_or_default() as u64,
+            cost_usd: number("estimated_cost_usd"),
         },
         role: context.role,
         user: context.user,
+        sent_at: offers.anonymous_since.get(&log.query_id).copied(),
     }
 }

@@ -2,32 +2,40 @@
 //!
 //! The world writes this as it acts. Nothing here is read from the agent, or worked out from SQL.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod changes;
+mod edges;
 
-/// Pairs of a source's column and the column that it feeds.
-pub type Flows = BTreeSet<(String, String)>;
-/// What feeds one table, by source. Tables are named `database.table` throughout.
-pub type Upstreams = BTreeMap<String, Flows>;
+use std::collections::BTreeMap;
 
+use athena_agent_model::Time;
+use itertools::Itertools;
+
+pub use changes::{Affected, Change};
+pub use edges::{Edges, Flows, Upstreams, Write, downstream_of, is_within};
+
+/// Tables are named `database.table` throughout.
 #[derive(Default)]
 pub struct Truth {
     /// Each table or view in scope that has ever existed.
     pub tables: BTreeMap<String, TableHistory>,
     /// The finished queries in scope, by id.
     pub queries: BTreeMap<String, FinishedQuery>,
-    /// The lasting tables whose rows went into each lasting table.
-    pub writes: BTreeMap<String, Upstreams>,
 }
 
-/// Each state that one name has had, oldest first.
+/// Each state that one name has had, oldest first. The first is the one that the agent finds at its start.
 #[derive(Default)]
 pub struct TableHistory {
     /// `None` while nothing had the name.
-    pub definitions: Vec<Option<Definition>>,
-    pub numbers: Vec<Numbers>,
+    pub definitions: Vec<State<Option<Definition>>>,
+    pub numbers: Vec<State<Numbers>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State<T> {
+    pub since: Time,
+    pub value: T,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Definition {
     /// Names and Trino's types, in order.
     pub columns: Vec<(String, String)>,
@@ -35,6 +43,7 @@ pub struct Definition {
     /// The table that it selects from, if it is a view.
     pub view_of: Option<String>,
     pub location: Option<String>,
+    pub created_at: Time,
 }
 
 /// `None` for a number that metadata cannot tell.
@@ -52,10 +61,10 @@ pub struct FinishedQuery {
     pub facts: QueryFacts,
     pub role: String,
     pub user: String,
-    /// What it wrote or tried to write, if that outlasts its job.
+    /// What it wrote or tried to write, from lasting tables into a lasting one.
     pub write: Option<Write>,
-    /// A staging table that it names, and whose name does not show that it will soon be dropped.
-    pub staging_table: Option<String>,
+    /// What it wrote into or from a staging table whose name does not show that it will soon be dropped.
+    pub staging_write: Option<Write>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -63,36 +72,77 @@ pub struct QueryFacts {
     pub workgroup: String,
     /// `SUCCESS`, `FAILED` or `CANCELED`.
     pub status: String,
-    /// In epoch seconds.
-    pub started_at: i64,
+    pub started_at: Time,
+    pub finished_at: Time,
     pub scanned_bytes: u64,
+    pub cost_usd: Option<f64>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Write {
-    pub target: String,
-    pub upstreams: Upstreams,
+impl FinishedQuery {
+    pub fn has_succeeded(&self) -> bool {
+        self.facts.status == "SUCCESS"
+    }
 }
 
-/// A kind of change, a table, and the column if it is about one.
-pub type Change = (String, String, Option<String>);
+impl Numbers {
+    /// Those of a Hive table without files.
+    pub const EMPTY: Self = Self {
+        rows: Some(0),
+        bytes: Some(0),
+        files: Some(0),
+        updated_at: None,
+    };
+
+    /// Whether each number is absent, or the same as in `truth`.
+    pub fn agrees_with(&self, truth: &Self) -> bool {
+        (self.rows.is_none() || self.rows == truth.rows)
+            && (self.bytes.is_none() || self.bytes == truth.bytes)
+            && (self.files.is_none() || self.files == truth.files)
+            && (self.updated_at.is_none() || self.updated_at == truth.updated_at)
+    }
+}
 
 impl TableHistory {
     pub fn definition(&self) -> Option<&Definition> {
-        self.definitions.last()?.as_ref()
+        self.definitions.last()?.value.as_ref()
+    }
+
+    /// Each definition that it has had, and since when.
+    pub fn all_definitions(&self) -> impl Iterator<Item = (Time, &Definition)> {
+        let states = self.definitions.iter();
+        states.filter_map(|state| Some((state.since, state.value.as_ref()?)))
     }
 
     pub fn current_numbers(&self) -> Numbers {
-        self.numbers.last().copied().unwrap_or_default()
+        let last = self.numbers.last();
+        last.map(|state| state.value).unwrap_or_default()
+    }
+
+    /// What a listing of several calls can find, if each change added one file: all the files that
+    /// were there at the start, and any of the later ones.
+    pub fn possible_listings(&self) -> impl Iterator<Item = Numbers> {
+        let states = self.numbers.iter().map(|state| state.value);
+        let subsets = states.tuple_windows::<(_, _)>().powerset();
+        subsets.map(|additions| {
+            let mut sum = self.numbers[0].value;
+            for (before, after) in additions {
+                let bytes = after.bytes.unwrap() - before.bytes.unwrap();
+                sum.bytes = sum.bytes.map(|sum| sum + bytes);
+                sum.files = sum.files.map(|sum| sum + 1);
+                sum.updated_at = after.updated_at;
+            }
+            sum
+        })
     }
 
     /// Whether it has existed ever since it was first made.
     pub fn was_never_dropped(&self) -> bool {
-        self.definitions.iter().skip(1).all(Option::is_some)
+        let mut later = self.definitions.iter().skip(1);
+        later.all(|state| state.value.is_some())
     }
 
     pub fn existed_at_the_start(&self) -> bool {
-        self.definitions.first().is_some_and(Option::is_some)
+        self.definitions[0].value.is_some()
     }
 }
 
@@ -103,78 +153,9 @@ impl Truth {
         tables.filter_map(|(name, history)| Some((name, history.definition()?)))
     }
 
-    /// What feeds each view that exists now.
-    pub fn view_edges(&self) -> BTreeMap<String, Upstreams> {
-        let edges = |(name, view): (&String, &Definition)| {
-            let columns = view.columns.iter();
-            let flows = columns.map(|(column, _)| (column.clone(), column.clone()));
-            let upstreams = Upstreams::from([(view.view_of.clone()?, flows.collect())]);
-            Some((name.clone(), upstreams))
-        };
-        self.definitions().filter_map(edges).collect()
+    /// Each definition that a name has had, and since when.
+    pub fn definitions_of(&self, name: &str) -> impl Iterator<Item = (Time, &Definition)> {
+        let history = self.tables.get(name).into_iter();
+        history.flat_map(TableHistory::all_definitions)
     }
-
-    /// The changes that could be told from any two states of a table. An agent sees only some states.
-    pub fn possible_changes(&self) -> BTreeSet<Change> {
-        let mut changes = BTreeSet::new();
-        for (name, history) in &self.tables {
-            let mut add = |kind: &str, column: Option<String>| {
-                changes.insert((kind.to_owned(), name.clone(), column));
-            };
-            for (before, after) in ordered_pairs(&history.definitions) {
-                for (kind, column) in differences(before.as_ref(), after.as_ref()) {
-                    add(kind, column);
-                }
-            }
-            let has_fallen = |(before, after): (&Numbers, &Numbers)| {
-                after.rows.is_some() && after.rows < before.rows
-            };
-            if ordered_pairs(&history.numbers).any(has_fallen) {
-                add("rows_fell", None);
-            }
-        }
-        changes
-    }
-}
-
-fn ordered_pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
-    (0..items.len()).flat_map(move |index| {
-        items[index..]
-            .iter()
-            .map(move |later| (&items[index], later))
-    })
-}
-
-fn differences(
-    before: Option<&Definition>,
-    after: Option<&Definition>,
-) -> Vec<(&'static str, Option<String>)> {
-    let (before, after) = match (before, after) {
-        (None, None) => return Vec::new(),
-        (None, Some(_)) => return vec![("table_created", None)],
-        (Some(_), None) => return vec![("table_dropped", None)],
-        (Some(before), Some(after)) => (before, after),
-    };
-    let old_types: BTreeMap<_, _> = before.columns.iter().cloned().collect();
-    let new_types: BTreeMap<_, _> = after.columns.iter().cloned().collect();
-    let mut found = Vec::new();
-    for column in old_types.keys().chain(new_types.keys()) {
-        let kind = match (old_types.get(column), new_types.get(column)) {
-            (None, _) => "column_added",
-            (_, None) => "column_dropped",
-            (old, new) if old != new => "column_retyped",
-            _ => continue,
-        };
-        found.push((kind, Some(column.clone())));
-    }
-    if before.view_of != after.view_of {
-        found.push(("view_changed", None));
-    }
-    if before.location != after.location {
-        found.push(("location_changed", None));
-    }
-    if before.partition_key != after.partition_key {
-        found.push(("partitioning_changed", None));
-    }
-    found
 }

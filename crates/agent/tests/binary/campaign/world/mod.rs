@@ -1,17 +1,22 @@
 //! An account that keeps changing, and that writes down the [`Truth`] of all it does.
 
+mod counts;
+mod last_changes;
 mod queries;
 mod tables;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use athena_agent_sandbox::Lake;
+use athena_agent_sandbox::{IcebergFile, Lake};
 use fastrand::Rng;
 use serde_json::Value;
 
 use super::scenario::Scenario;
-use super::truth::{Change, Truth};
+use super::truth::Truth;
+pub use counts::COUNTED;
+use counts::HiveFile;
+pub use last_changes::Due;
 use queries::{RunningQuery, Statement};
 use tables::Format;
 pub use tables::bare_table;
@@ -31,7 +36,7 @@ pub const BROKEN: &str = "broken";
 pub const ORDERS: &str = "core.orders";
 pub const COLUMNS: [(&str, &str); 2] = [("id", "bigint"), ("note", "string")];
 
-/// Views and writes read only these, in `core`. They are never dropped, and always have `id` and
+/// The views and writes that come at random read only these, in `core`. They are never dropped, and always have `id` and
 /// `note`. `mixed` is a table at times, and a view at others.
 const SOURCES: [&str; 5] = ["events", "ledger", "orders", "recent", "mixed"];
 const DATABASES: [&str; 4] = ["core", "mart", "scratch_a", "scratch_b"];
@@ -63,6 +68,9 @@ pub struct World {
     late_events: Vec<String>,
     /// The Glue entries of [`HIDDEN`], while it is out of sight.
     hidden_tables: Vec<Value>,
+    /// The files of the tables in [`counts`].
+    hive_files: BTreeMap<&'static str, Vec<HiveFile>>,
+    account_files: Vec<IcebergFile>,
 }
 
 impl World {
@@ -79,14 +87,17 @@ impl World {
             job: VecDeque::new(),
             late_events: Vec::new(),
             hidden_tables: Vec::new(),
+            hive_files: BTreeMap::new(),
+            account_files: Vec::new(),
         };
         world.create_orders(lake);
+        world.create_counted_tables(lake);
         world.append(lake, "core.events", Format::Iceberg, 10);
         world.append(lake, "core.ledger", Format::Delta, 10);
-        world.put_view(lake, "core.recent", "events");
+        world.put_view(lake, "core.recent", "core.events");
         world.put_bare(lake, "core.mixed", &[]);
         world.append(lake, &format!("{HIDDEN}.keys"), Format::Iceberg, 7);
-        world.put_view(lake, &format!("{HIDDEN}.summary"), "ledger");
+        world.put_view(lake, &format!("{HIDDEN}.summary"), "core.ledger");
         lake.put_table(EXCLUDED, bare_table(PLANTED));
         if scenario.broken_table.is_some() {
             world.create_broken(lake);
@@ -94,8 +105,7 @@ impl World {
         for number in 0..if scenario.is_large { 300 } else { 7 } {
             world.put_bare(lake, &format!("mart.t{number}"), &[]);
         }
-        world.put_bare(lake, "mart.t3", &[("old", "int"), ("wide", "int")]);
-        world.append(lake, "mart.shrinking", Format::Iceberg, 500);
+        world.prepare_last_changes(lake);
         for _ in 0..24 {
             world.submit_any(lake);
         }
@@ -107,14 +117,11 @@ impl World {
         self.serial += 1;
         let rows = self.rng.u64(1..1000);
         let name = format!("{}.{}", self.pick(&DATABASES), self.pick(&RECREATED));
-        match self.rng.u8(0..30) {
+        match self.rng.u8(0..36) {
             0 => self.append(lake, "core.events", Format::Iceberg, rows),
             1 => self.append(lake, "core.ledger", Format::Delta, rows),
             2 => self.add_order_file(lake),
-            3..7 => {
-                self.recreate(lake, &name);
-                set_creation_time(lake, &name);
-            }
+            3..7 => self.recreate(lake, &name),
             7 | 8 => self.drop_table(lake, &name),
             9 => {
                 let database = self.pick(&DATABASES[2..]);
@@ -127,7 +134,7 @@ impl World {
                 let name = format!("{}.kept_{}", self.pick(&["mart", "late"]), self.serial);
                 self.put_bare(lake, &name, &[]);
             }
-            11 if self.rng.bool() => self.put_view(lake, "core.mixed", "orders"),
+            11 if self.rng.bool() => self.put_view(lake, "core.mixed", ORDERS),
             11 => {
                 let added = format!("added_{}", self.serial);
                 self.put_bare(lake, "core.mixed", &[(added.as_str(), "struct<a:int>")]);
@@ -143,6 +150,7 @@ impl World {
                 lake.deliver_event(&self.late_events.swap_remove(index));
             }
             16..22 => self.continue_job(lake),
+            22..28 => self.change_counted_table(lake),
             _ => self.submit_any(lake),
         }
     }
@@ -150,6 +158,7 @@ impl World {
     /// Ends all that is under way, so that there is one right answer.
     pub fn settle(&mut self, lake: &mut Lake) {
         self.reveal_database(lake);
+        self.analyze(lake);
         while !self.job.is_empty() {
             self.continue_job(lake);
         }
@@ -161,30 +170,8 @@ impl World {
         }
     }
 
-    /// Makes changes of most kinds, and one write. Gives the changes, which an agent that has seen
-    /// the state before them must all report.
-    pub fn make_last_changes(&mut self, lake: &mut Lake) -> BTreeSet<Change> {
-        let summary = format!("{HIDDEN}.summary");
-        self.put_bare(lake, "mart.newest", &[]);
-        self.drop_table(lake, "mart.t4");
-        self.put_bare(lake, "mart.t3", &[("wide", "bigint"), ("new", "int")]);
-        self.put_view(lake, &summary, "events");
-        self.drop_table(lake, "mart.shrinking");
-        self.append(lake, "mart.shrinking", Format::Iceberg, 499);
-        self.insert_from(lake, "mart.t5", "ledger");
-        let changes = [
-            ("table_created", "mart.newest", None),
-            ("table_dropped", "mart.t4", None),
-            ("column_dropped", "mart.t3", Some("old")),
-            ("column_retyped", "mart.t3", Some("wide")),
-            ("column_added", "mart.t3", Some("new")),
-            ("view_changed", summary.as_str(), None),
-            ("rows_fell", "mart.shrinking", None),
-        ];
-        let owned = |(kind, table, column): (&str, &str, Option<&str>)| {
-            (kind.to_owned(), table.to_owned(), column.map(str::to_owned))
-        };
-        changes.map(owned).into()
+    pub fn has_late_events(&self) -> bool {
+        !self.late_events.is_empty()
     }
 
     /// The tables still exist, so the caller must deny the calls that ask for them by name.
@@ -209,10 +196,10 @@ impl World {
         let format = match self.rng.u8(0..8) {
             0 => Format::Iceberg,
             1 | 2 => Format::Delta,
-            3 => Format::Hive,
+            3 => return self.append(lake, name, Format::Hive, 1),
             _ => {
                 let source = self.pick(&SOURCES);
-                return self.put_view(lake, name, source);
+                return self.put_view(lake, name, &format!("core.{source}"));
             }
         };
         for _ in 0..self.rng.u8(1..4) {
@@ -224,12 +211,4 @@ impl World {
     fn pick(&mut self, names: &[&'static str]) -> &'static str {
         names[self.rng.usize(..names.len())]
     }
-}
-
-/// The sandbox gives all tables one time, by which two tables of one name would be the same.
-fn set_creation_time(lake: &mut Lake, name: &str) {
-    let (database, table) = name.split_once('.').unwrap();
-    let mut entry = lake.table(database, table).unwrap();
-    entry["CreateTime"] = (chrono::Utc::now().timestamp_millis() as f64 / 1000.0).into();
-    lake.put_table(database, entry);
 }

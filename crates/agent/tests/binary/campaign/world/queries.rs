@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use athena_agent_model::Time;
 use athena_agent_sandbox::{Lake, Query};
+use serde_json::Value;
 
 use super::{EXCLUDED, PLANTED, PLANTED_NUMBER, SOURCES, World};
 use crate::campaign::truth::{FinishedQuery, Flows, QueryFacts, Write};
@@ -26,7 +28,7 @@ pub struct Statement {
     creates: Option<String>,
     drops: Option<String>,
     write: Option<Write>,
-    staging_table: Option<String>,
+    staging_write: Option<Write>,
     is_out_of_scope: bool,
 }
 
@@ -101,9 +103,20 @@ impl World {
         self.submit(lake, statement, workgroup, state);
     }
 
-    pub(super) fn insert_from(&mut self, lake: &mut Lake, target: &str, source: &str) {
-        let statement = insert(target, &self.select(source));
-        self.submit(lake, statement, "etl", "SUCCEEDED");
+    /// Fills the target's `id` and `note` from two columns of the source, and gives the query's id.
+    pub(super) fn copy_columns(
+        &mut self,
+        lake: &mut Lake,
+        target: &str,
+        source: &str,
+        [id, note]: [&str; 2],
+    ) -> String {
+        let select = Select {
+            sql: format!("SELECT {id}, CAST({note} AS varchar) FROM {source}"),
+            source: source.to_owned(),
+            flows: flows_of(&[(id, "id"), (note, "note")]),
+        };
+        self.submit(lake, insert(target, &select), "etl", "SUCCEEDED")
     }
 
     /// Runs the next statement of a job that fills a table through a short-lived one.
@@ -127,21 +140,25 @@ impl World {
             1 => (format!("mart.temp_table_{:032x}", self.rng.u128(..)), true),
             _ => (format!("mart.staging_{}", self.serial), false),
         };
-        let create = create_as(&copy, &select);
+        let from_copy = Select {
+            sql: format!("SELECT * FROM {copy}"),
+            source: copy.clone(),
+            flows: flows_of(&[("id", "id"), ("note", "note")]),
+        };
+        let create = Statement {
+            staging_write: (!has_telling_name).then(|| select.write_into(&copy)),
+            ..create_as(&copy, &select)
+        };
         let fill = Statement {
             write: Some(select.write_into(&target)),
-            ..Statement::new(format!("INSERT INTO {target} SELECT * FROM {copy}"))
+            staging_write: (!has_telling_name).then(|| from_copy.write_into(&target)),
+            ..insert(&target, &from_copy)
         };
         let drop = Statement {
             drops: Some(copy.clone()),
             ..Statement::new(format!("DROP TABLE {copy}"))
         };
-        let staging_table = (!has_telling_name).then_some(copy);
-        self.job
-            .extend([create, fill, drop].map(|statement| Statement {
-                staging_table: staging_table.clone(),
-                ..statement
-            }));
+        self.job.extend([create, fill, drop]);
     }
 
     fn any_target(&mut self) -> String {
@@ -152,11 +169,10 @@ impl World {
         let (list, flows) = self.rng.choice(SELECT_LISTS).unwrap();
         let serial = self.serial;
         let filter = format!("note = '{PLANTED}-{serial}' AND id <> {PLANTED_NUMBER}");
-        let owned = |(from, to): &(&str, &str)| ((*from).to_owned(), (*to).to_owned());
         Select {
             sql: format!("SELECT {list} FROM {source} WHERE {filter} -- {PLANTED}"),
             source: format!("core.{source}"),
-            flows: flows.iter().map(owned).collect(),
+            flows: flows_of(flows),
         }
     }
 
@@ -166,7 +182,7 @@ impl World {
         statement: Statement,
         workgroup: &str,
         state: &'static str,
-    ) {
+    ) -> String {
         self.age -= Duration::from_secs(self.rng.u64(..300));
         let is_live = workgroup == LIVE_WORKGROUP;
         let listed_late_by = Duration::from_secs(self.rng.u64(..60));
@@ -175,7 +191,8 @@ impl World {
         let role = self.pick(&["loader", "analyst"]);
         let person = if self.shows_users { "person" } else { PLANTED };
         let user = format!("{person}{}@example.com", self.rng.u8(..3));
-        let scanned_bytes = self.rng.u64(..1 << 40);
+        let magnitude = self.rng.u32(..42);
+        let scanned_bytes = self.rng.u64(..1 << magnitude);
         let mut query = Query::new(&statement.sql)
             .database("core")
             .workgroup(workgroup)
@@ -190,21 +207,19 @@ impl World {
         }
         let id = lake.add_query(query.state("RUNNING"));
         self.late_events.extend(is_event_late.then(|| id.clone()));
-        let submitted = lake.query(&id).unwrap()["Status"]["SubmissionDateTime"].take();
         let record = FinishedQuery {
             facts: QueryFacts {
                 workgroup: workgroup.to_owned(),
-                status: String::new(),
-                started_at: submitted.as_f64().unwrap() as i64,
                 scanned_bytes,
+                ..QueryFacts::default()
             },
             role: role.to_owned(),
             user,
             write: statement.write.clone(),
-            staging_table: statement.staging_table.clone(),
+            staging_write: statement.staging_write.clone(),
         };
         let query = RunningQuery {
-            id,
+            id: id.clone(),
             statement,
             record,
         };
@@ -212,6 +227,7 @@ impl World {
             "RUNNING" => self.running.push(query),
             _ => self.finish(lake, query, state),
         }
+        id
     }
 
     /// A query ends now, however long ago it began, since this is when its tables change.
@@ -221,32 +237,51 @@ impl World {
             statement,
             mut record,
         } = query;
+        if state == "SUCCEEDED" {
+            if let Some(name) = &statement.creates {
+                self.put_bare(lake, name, &[]);
+            }
+            if let Some(name) = &statement.drops {
+                self.drop_table(lake, name);
+            }
+        }
         lake.finish_query(&id, state);
+        let times = lake.query(&id).unwrap()["Status"].take();
+        let facts = &mut record.facts;
+        facts.started_at = time_of(&times["SubmissionDateTime"]);
+        facts.finished_at = time_of(&times["CompletionDateTime"]);
         let status = match state {
             "SUCCEEDED" => "SUCCESS",
             "CANCELLED" => "CANCELED",
             same => same,
         };
-        record.facts.status = status.to_owned();
+        facts.status = status.to_owned();
+        let is_free = state == "FAILED" || statement.drops.is_some() || facts.scanned_bytes == 0;
+        facts.cost_usd = Some(if is_free {
+            0.0
+        } else {
+            price(facts.scanned_bytes)
+        });
         if !statement.is_out_of_scope {
             self.truth.queries.insert(id, record);
         }
-        if state != "SUCCEEDED" {
-            return;
-        }
-        if let Some(name) = &statement.creates {
-            self.put_bare(lake, name, &[]);
-        }
-        if let Some(name) = &statement.drops {
-            self.drop_table(lake, name);
-        }
-        if let Some(write) = statement.write {
-            let known = self.truth.writes.entry(write.target).or_default();
-            for (source, flows) in write.upstreams {
-                known.entry(source).or_default().extend(flows);
-            }
-        }
     }
+}
+
+/// Athena bills $5 a TB, by the MB, and for at least 10 MB.
+fn price(scanned_bytes: u64) -> f64 {
+    let megabytes = scanned_bytes.div_ceil(1 << 20).max(10);
+    megabytes as f64 * 5.0 / f64::from(1 << 20)
+}
+
+fn time_of(epoch_seconds: &Value) -> Time {
+    let millis = (epoch_seconds.as_f64().unwrap() * 1000.0).round();
+    Time::from_timestamp_millis(millis as i64).unwrap()
+}
+
+fn flows_of(pairs: &[(&str, &str)]) -> Flows {
+    let owned = |(from, to): &(&str, &str)| ((*from).to_owned(), (*to).to_owned());
+    pairs.iter().map(owned).collect()
 }
 
 fn insert(target: &str, select: &Select) -> Statement {
