@@ -113,7 +113,7 @@ async fn it_is_sent_again_even_if_the_store_is_lost_meanwhile() {
 
 #[tokio::test]
 async fn any_number_of_writes_wait_for_their_sources_beside_a_small_checkpoint() {
-    const WRITES: usize = 1100;
+    const WRITES: usize = 230;
     let mut job = Job::new().await;
     for source in [None, Some("raw.orders")] {
         for number in 0..WRITES {
@@ -142,4 +142,20 @@ async fn a_write_is_forgotten_after_a_day() {
     job.deliver().await;
     assert_eq!(job.sources("fill"), ["nothing"]);
     assert!(!job.rig.checkpoint_json().await.contains("lacks"));
+}
+
+#[test]
+fn the_pages_of_notes_hold_each_note_of_one_destination() {
+    let rig = Rig::new();
+    let found = rig.write(|store| {
+        for number in 0..1100 {
+            store.put_note("first", &format!("{number:04}"), Some(&number))?;
+        }
+        store.put_note("first", "0000", None::<&u32>)?;
+        store.put_note("second", "other", Some(&0))?;
+        let mut found = store.notes_by_id::<u32>("first", "")?;
+        found.extend(store.notes_by_id::<u32>("first", &found.last().unwrap().0)?);
+        Ok(found)
+    });
+    assert!(found.into_iter().flat_map(|(_, note)| note).eq(1..1100));
 }
