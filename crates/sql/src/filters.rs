@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashSet;
+
 use crate::aliases::find_aliases;
 use crate::words::{Words, is_name, unquote};
 
 /// The names in any `WHERE`, `ON`, `USING` or `HAVING`, and those that they may stand for.
 pub fn filter_names(words: Words<'_>) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
+    let mut names = Vec::new();
     // Those of `names` that are not the qualifier of another.
-    let mut columns = BTreeSet::new();
+    let mut columns = Vec::new();
     let mut is_in_filter = false;
     // For each open bracket, whether it was opened within a filter.
     let mut outer = Vec::new();
@@ -20,9 +22,9 @@ pub fn filter_names(words: Words<'_>) -> BTreeSet<String> {
             "(" | "[" => outer.push(is_in_filter),
             ")" | "]" => is_in_filter = outer.pop().unwrap_or(is_in_filter),
             _ if is_in_filter && is_name(word) => {
-                names.insert(unquote(word));
+                names.push(word);
                 if words.get(index + 1) != Some(&".") {
-                    columns.insert(unquote(word));
+                    columns.push(word);
                 }
             }
             _ => {}
@@ -30,20 +32,16 @@ pub fn filter_names(words: Words<'_>) -> BTreeSet<String> {
     }
     // Athena pushes a filter down through an alias, and into every branch of a set operation.
     let is_alias_used = || {
-        find_aliases(words)
-            .iter()
-            .any(|alias| columns.contains(&alias.name))
+        let aliases: HashSet<_> = find_aliases(words).into_iter().map(|it| it.name).collect();
+        !aliases.is_empty() && columns.iter().any(|word| aliases.contains(&unquote(word)))
     };
     let has_set_operation = words
         .iter()
         .any(|&word| matches!(word, "union" | "intersect" | "except"));
     if !names.is_empty() && (has_set_operation || is_alias_used()) {
-        names.extend(
-            words
-                .iter()
-                .filter(|word| is_name(word))
-                .map(|word| unquote(word)),
-        );
+        names = words.iter().copied().filter(|word| is_name(word)).collect();
     }
-    names
+    names.sort_unstable();
+    names.dedup();
+    names.into_iter().map(unquote).collect()
 }

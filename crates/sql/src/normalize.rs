@@ -8,7 +8,8 @@ use crate::words::{ends_value, is_wordlike};
 
 /// Drops the signs of literals, and repeated items of `IN`, `ARRAY` and `VALUES`.
 pub fn normalize<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut out = Vec::new();
+    let words = words.into_iter();
+    let mut out = Vec::with_capacity(words.size_hint().0);
     let mut list: Option<List> = None;
     let mut outer_lists = Vec::new();
     for mut word in words {

@@ -4,6 +4,9 @@ use crate::head::Head;
 use crate::lexer::{Kind, Quoting, Token, lex};
 use crate::{MAX_SQL_BYTES, StatementKind, ViewEngine};
 
+/// With the space around it. Room for tokens of this size is seldom too little.
+const USUAL_TOKEN_BYTES: usize = 3;
+
 /// The text of a statement, up to [`MAX_SQL_BYTES`].
 pub struct Source<'a> {
     pub text: &'a str,
@@ -102,7 +105,8 @@ impl<'a> Statement<'a> {
             text: &source.lowered[token.start..token.end()],
             ..token
         };
-        let tokens: Vec<_> = lex(source.text, quoting).map(lowered).collect();
+        let mut tokens = Vec::with_capacity(source.text.len() / USUAL_TOKEN_BYTES);
+        tokens.extend(lex(source.text, quoting).map(lowered));
         let mut code = tokens.clone();
         code.retain(|token| token.kind != Kind::Comment);
         let mut words: Vec<_> = code.iter().map(word).collect();

@@ -1,9 +1,10 @@
 //! Finds the tables in a syntax tree. It visits every node, so no clause is missed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use athena_agent_model::{DatabaseName, TableName};
+use foldhash::HashMap;
 use sqlparser::ast::{Query, Select, Statement, TableFactor, Visit, Visitor};
 
 use crate::parse::name_parts;
@@ -24,8 +25,8 @@ pub fn find_tables(tree: &Statement, default: &DatabaseName) -> Option<Tables> {
         has_statement: false,
         parts: vec![Part::default()],
         current: 0,
-        ctes: HashMap::new(),
-        visible: HashMap::new(),
+        ctes: HashMap::default(),
+        visible: HashMap::default(),
     };
     tree.visit(&mut finder).continue_value()?;
     let named = finder

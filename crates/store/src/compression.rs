@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use lz4_flex::block::{compress_with_dict, decompress_with_dict};
+use lz4_flex::block::{compress_with_dict, decompress_into_with_dict};
 
 /// Shorter records do not shrink enough to pay for the time.
 const MIN_LZ4_BYTES: usize = 64;
@@ -57,7 +57,11 @@ pub(crate) fn compress(plain: &[u8]) -> Vec<u8> {
 pub(crate) fn decompress(stored: &[u8]) -> Option<Vec<u8>> {
     match stored.split_first()? {
         (&PLAIN, plain) => Some(plain.to_vec()),
-        (&LZ4, block) => decompress_with_dict(block, MIN_ZSTD_BYTES, DICTIONARY).ok(),
+        (&LZ4, block) => {
+            let mut plain = [0; MIN_ZSTD_BYTES];
+            let size = decompress_into_with_dict(block, &mut plain, DICTIONARY).ok()?;
+            Some(plain[..size].to_vec())
+        }
         (&ZSTD, frame) => {
             let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
             let size = usize::try_from(size.min(MAX_BYTES)).ok()?;

@@ -4,15 +4,15 @@
 //! new rows gather in memory and go to disk in large, sorted batches. The rows hold their digests too, so a
 //! crash loses nothing: opening the store indexes the rows that came after the last batch.
 
-use rusqlite::Connection;
+use foldhash::HashMap;
+use rusqlite::{Connection, Row};
 
 use crate::{Error, Transaction};
 
-/// They take about 2 MB, and are those of some 25,000 queries.
-const MAX_RECENT_DIGESTS: u32 = if cfg!(test) { 8 } else { 65_536 };
-
-const CREATE_RECENT: &str =
-    "CREATE TEMP TABLE recent_digests (digest INTEGER PRIMARY KEY, row INTEGER NOT NULL);";
+/// They take about 1 MB, and are those of some 20,000 queries.
+const MAX_RECENT_DIGESTS: usize = if cfg!(test) { 8 } else { 50_000 };
+/// 1 MiB. It rules out nine in ten new digests while the store holds under 1.5 million.
+const FILTER_BITS: usize = if cfg!(test) { 256 } else { 1 << 23 };
 
 /// None of these tables uses a row's id again, so the rows past a mark are all that are new.
 const NEW_ROWS: &str = "
@@ -26,19 +26,40 @@ const END_BATCH: &str = "
         queries = ifnull((SELECT max(revision) FROM queries), 0),
         statements = ifnull((SELECT max(id) FROM statements), 0),
         writes = ifnull((SELECT max(id) FROM writes), 0),
-        traces = ifnull((SELECT max(id) FROM traces), 0);
-    DELETE FROM recent_digests;";
+        traces = ifnull((SELECT max(id) FROM traces), 0)";
 
-/// The row that has the digest `?1`. It may have been deleted since.
-pub(crate) const ROW_WITH_DIGEST: &str = "coalesce((SELECT row FROM recent_digests WHERE digest = ?1), (SELECT row FROM digests WHERE digest = ?1))";
-
-/// Readies a new connection of the store's writer.
-pub(crate) fn open_for_writer(sqlite: &Connection) -> Result<(), Error> {
-    sqlite.execute_batch(CREATE_RECENT)?;
-    write_batch(sqlite)
+/// The index's part in memory. It lives as long as one SQLite connection, which a failed transaction closes.
+/// A reader's stays empty, so a reader finds by digest only what the writer has put on disk.
+#[derive(Default)]
+pub(crate) struct DigestIndex {
+    /// The rows that came after the last batch.
+    recent: HashMap<i64, i64>,
+    /// Spares a backlog a read of the disk for each new digest. It is filled at the first full batch.
+    on_disk: Option<BloomFilter>,
 }
 
-fn write_batch(sqlite: &Connection) -> Result<(), Error> {
+/// Digests are random already, so their own halves serve as the two hashes.
+struct BloomFilter(Vec<u8>);
+
+impl BloomFilter {
+    fn bits(digest: i64) -> [usize; 2] {
+        [digest as u32, (digest >> 32) as u32].map(|half| half as usize % FILTER_BITS)
+    }
+
+    fn insert(&mut self, digest: i64) {
+        for bit in Self::bits(digest) {
+            self.0[bit / 8] |= 1 << (bit % 8);
+        }
+    }
+
+    fn may_contain(&self, digest: i64) -> bool {
+        let is_set = |bit: &usize| self.0[bit / 8] & 1 << (bit % 8) != 0;
+        Self::bits(digest).iter().all(is_set)
+    }
+}
+
+/// Puts the digests of all new rows on disk. A new connection of the store's writer starts with this.
+pub(crate) fn write_batch(sqlite: &Connection) -> Result<(), Error> {
     let mut new_rows = sqlite.prepare(NEW_ROWS)?;
     let batch = new_rows.query_map([], |row| <(i64, i64)>::try_from(row))?;
     let mut batch: Vec<_> = batch.collect::<Result<_, _>>()?;
@@ -54,18 +75,28 @@ fn write_batch(sqlite: &Connection) -> Result<(), Error> {
     Ok(sqlite.execute_batch(END_BATCH)?)
 }
 
-/// Readies a reader's connection. It finds by digest only what the writer has put on disk.
-pub(crate) fn open_for_reader(sqlite: &Connection) -> Result<(), Error> {
-    Ok(sqlite.execute_batch(CREATE_RECENT)?)
-}
-
 impl Transaction<'_> {
     /// Indexes the row that was last inserted, and gives its id.
-    pub(crate) fn index_new_row(&mut self, digest: i64) -> Result<i64, Error> {
+    pub(crate) fn index_new_row(&mut self, digest: i64) -> i64 {
         let row = self.last_inserted_row();
-        self.execute("REPLACE INTO recent_digests VALUES (?1, ?2)", [digest, row])?;
-        self.has_new_digests = true;
-        Ok(row)
+        self.digests.recent.insert(digest, row);
+        row
+    }
+
+    /// Reads the row that has this digest, by `sql`, which takes the row's id as `?1`.
+    pub(crate) fn row_by_digest<T>(
+        &self,
+        sql: &str,
+        digest: i64,
+        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>, Error> {
+        let filter = self.digests.on_disk.as_ref();
+        let id = match self.digests.recent.get(&digest) {
+            Some(id) => Some(*id),
+            None if filter.is_some_and(|filter| !filter.may_contain(digest)) => None,
+            None => self.value("SELECT row FROM digests WHERE digest = ?1", [digest])?,
+        };
+        id.map_or(Ok(None), |id| self.row(sql, [id], read))
     }
 
     /// Finds a row of `statements` or `traces`, and notes that it was in use on `day`.
@@ -75,10 +106,9 @@ impl Transaction<'_> {
         digest: i64,
         day: i64,
     ) -> Result<Option<i64>, Error> {
-        let sql = format!("SELECT id, last_day FROM {table} WHERE id = {ROW_WITH_DIGEST}");
-        let found = self.row(&sql, [digest], |row| {
-            Ok((row.get(0)?, row.get::<_, i64>(1)?))
-        })?;
+        let sql = format!("SELECT id, last_day FROM {table} WHERE id = ?1");
+        let found =
+            self.row_by_digest(&sql, digest, |row| Ok((row.get(0)?, row.get::<_, i64>(1)?)))?;
         let Some((id, last_day)) = found else {
             return Ok(None);
         };
@@ -92,11 +122,28 @@ impl Transaction<'_> {
     }
 
     pub(crate) fn write_digests_if_many(&mut self) -> Result<(), Error> {
-        let recent = self.value("SELECT count(*) FROM recent_digests", [])?;
-        if recent >= Some(MAX_RECENT_DIGESTS) {
-            write_batch(self.connection())?;
+        if self.digests.recent.len() < MAX_RECENT_DIGESTS {
+            return Ok(());
         }
+        write_batch(self.connection())?;
+        let mut filter = match self.digests.on_disk.take() {
+            Some(filter) => filter,
+            None => self.filter_of_all_digests()?,
+        };
+        for (digest, _) in self.digests.recent.drain() {
+            filter.insert(digest);
+        }
+        self.digests.on_disk = Some(filter);
         Ok(())
+    }
+
+    fn filter_of_all_digests(&self) -> Result<BloomFilter, Error> {
+        let mut filter = BloomFilter(vec![0; FILTER_BITS / 8]);
+        self.each_row("SELECT digest FROM digests", [], |row| {
+            filter.insert(row.get(0)?);
+            Ok(true)
+        })?;
+        Ok(filter)
     }
 }
 
@@ -207,7 +254,7 @@ mod tests {
                     }
                     let count = |table| store.value::<u32>(&format!("SELECT count(*) FROM {table}"), []);
                     assert!(count("statements")? <= Some(3) && count("traces")? <= Some(3));
-                    assert!(count("recent_digests")? < Some(MAX_RECENT_DIGESTS));
+                    assert!(store.digests.recent.len() < MAX_RECENT_DIGESTS);
                     assert!(count("digests")? <= Some(2 * stored.len() as u32 + 6));
                     Ok(())
                 };

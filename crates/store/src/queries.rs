@@ -4,7 +4,6 @@ use athena_agent_model::{Principal, Query, QueryDetails, QueryStatus, StatementS
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Row, params};
 
-use crate::digest_index::ROW_WITH_DIGEST;
 use crate::encoding::{Blob, Bytes, Millis, compress, digest, digest_bytes, encode};
 use crate::retention::day_of;
 use crate::{Error, Page, Revision, Transaction};
@@ -101,7 +100,7 @@ impl Transaction<'_> {
         }
         let revision = self.next_revision()?;
         self.write_query("INSERT", revision, query)?;
-        self.index_new_row(digest_of_id(&query.id))?;
+        self.index_new_row(digest_of_id(&query.id));
         Ok(true)
     }
 
@@ -158,7 +157,7 @@ impl Transaction<'_> {
             "INSERT INTO statements VALUES (NULL, ?1, ?2, ?3, ?4)",
             values,
         )?;
-        self.index_new_row(digest)
+        Ok(self.index_new_row(digest))
     }
 
     /// Deletes the query that has this revision. Call [`Self::remove_unused_statements`] afterwards.
@@ -178,17 +177,19 @@ impl Transaction<'_> {
 
     /// One query.
     pub fn query(&self, id: &str) -> Result<Option<Query>, Error> {
-        let sql = format!("{RECORD} WHERE revision = {ROW_WITH_DIGEST} AND q.id = ?2");
-        self.row(&sql, (digest_of_id(id), id), read_query)
+        let sql = format!("{RECORD} WHERE revision = ?1");
+        let query = self.row_by_digest(&sql, digest_of_id(id), read_query)?;
+        Ok(query.filter(|query| query.id == id))
     }
 
     /// When a stored query was submitted.
     pub fn query_start(&self, id: &str) -> Result<Option<Time>, Error> {
-        let sql = format!(
-            "SELECT started_at FROM queries WHERE revision = {ROW_WITH_DIGEST} AND id = ?2"
-        );
-        let started_at = self.value::<Millis>(&sql, (digest_of_id(id), id))?;
-        Ok(started_at.map(|at| at.0))
+        let sql = "SELECT started_at, id FROM queries WHERE revision = ?1";
+        let start = self.row_by_digest(sql, digest_of_id(id), |row| {
+            let is_same = row.get_ref(1)?.as_str()? == id;
+            Ok(is_same.then_some(row.get::<_, Millis>(0)?.0))
+        })?;
+        Ok(start.flatten())
     }
 
     /// A page of the queries that were stored after `after`, and no later than `through`.

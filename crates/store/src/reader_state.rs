@@ -72,8 +72,7 @@ impl SqliteReaderState {
         &self,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.file()?
-            .transact(|sqlite| work(&mut Transaction::new(sqlite)))
+        self.file()?.transact(work)
     }
 
     fn file(&self) -> Result<Arc<SqliteFile>, Error> {
@@ -100,7 +99,8 @@ impl SqliteReaderState {
     fn open(&self) -> Result<Arc<SqliteFile>, Error> {
         create_database_file(&self.path)?;
         let file = SqliteFile::new(self.path.clone(), false, |_, _| Ok(()), &self.open_files);
-        file.transact(|sqlite| {
+        file.transact(|transaction| {
+            let sqlite = transaction.connection();
             match sqlite.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? {
                 0 => Ok(sqlite
                     .execute_batch(&format!("{SCHEMA} PRAGMA user_version = {};", self.layout))?),

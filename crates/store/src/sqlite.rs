@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::Error;
+use crate::digest_index::DigestIndex;
+use crate::{Error, Transaction};
 
 /// Each takes three descriptors and up to 2 MiB of cached pages.
 const MAX_OPEN_FILES: usize = 32;
@@ -50,11 +51,17 @@ impl OpenFiles {
     }
 }
 
+/// A connection, with the part of the file's state that is in memory.
+struct OpenFile {
+    sqlite: Connection,
+    digests: DigestIndex,
+}
+
 pub(crate) struct SqliteFile {
     path: PathBuf,
     is_read_only: bool,
     prepare: Prepare,
-    connection: Mutex<Option<Connection>>,
+    connection: Mutex<Option<OpenFile>>,
     is_damaged: AtomicBool,
     open_files: OpenFiles,
 }
@@ -95,19 +102,21 @@ impl SqliteFile {
     /// Runs `work` in a transaction, which commits if it succeeds.
     pub fn transact<T>(
         self: &Arc<Self>,
-        work: impl FnOnce(&mut Connection) -> Result<T, Error>,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut slot = self.connection.lock();
         let run = || {
             // Taken out, so that a failure or a panic closes it, which rolls the transaction back.
-            let mut connection = match slot.take() {
-                Some(connection) => connection,
+            let mut open = match slot.take() {
+                Some(open) => open,
                 None => self.open()?,
             };
-            connection.prepare_cached("BEGIN")?.execute([])?;
-            let value = work(&mut connection)?;
-            connection.prepare_cached("COMMIT")?.execute([])?;
-            *slot = Some(connection);
+            let mut transaction = Transaction::new(&mut open.sqlite, &mut open.digests);
+            transaction.execute("BEGIN", [])?;
+            let value = work(&mut transaction)?;
+            transaction.finish()?;
+            transaction.execute("COMMIT", [])?;
+            *slot = Some(open);
             Ok(value)
         };
         run().inspect_err(|error| {
@@ -131,15 +140,15 @@ impl SqliteFile {
         self.close_locked(&mut self.connection.lock());
     }
 
-    fn close_locked(&self, slot: &mut Option<Connection>) {
-        if let Some(connection) = slot.take().filter(|_| !self.is_read_only) {
+    fn close_locked(&self, slot: &mut Option<OpenFile>) {
+        if let Some(open) = slot.take().filter(|_| !self.is_read_only) {
             // If this fails, the journal stays and loses nothing.
-            _ = connection.busy_timeout(Duration::ZERO);
-            _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+            _ = open.sqlite.busy_timeout(Duration::ZERO);
+            _ = open.sqlite.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
         }
     }
 
-    fn open(self: &Arc<Self>) -> Result<Connection, Error> {
+    fn open(self: &Arc<Self>) -> Result<OpenFile, Error> {
         if !self.is_intact() {
             return Err(Error::DamagedStore(rusqlite::Error::InvalidPath(
                 self.path.clone(),
@@ -160,7 +169,10 @@ impl SqliteFile {
         transaction.commit()?;
         connection.pragma_update(None, "query_only", self.is_read_only)?;
         self.open_files.add(self);
-        Ok(connection)
+        Ok(OpenFile {
+            sqlite: connection,
+            digests: DigestIndex::default(),
+        })
     }
 }
 

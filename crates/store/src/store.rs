@@ -52,9 +52,10 @@ impl Store {
         folder: &ConnectionFolder,
         open_files: &OpenFiles,
     ) -> Result<Option<Arc<Self>>, Error> {
-        let prepare: Prepare = |sqlite, _| digest_index::open_for_reader(sqlite);
-        let file = SqliteFile::new(folder.store_path(), true, prepare, open_files);
-        if !file.is_intact() || file.transact(|sqlite| version_of(sqlite))? != MIGRATIONS.len() {
+        let file = SqliteFile::new(folder.store_path(), true, |_, _| Ok(()), open_files);
+        if !file.is_intact()
+            || file.transact(|store| version_of(store.connection()))? != MIGRATIONS.len()
+        {
             return Ok(None);
         }
         Ok(Some(Arc::new(Self {
@@ -74,7 +75,7 @@ impl Store {
             &OpenFiles::default(),
         );
         // An agent replaces a store that is missing or damaged.
-        match file.transact(|sqlite| version_of(sqlite)) {
+        match file.transact(|store| version_of(store.connection())) {
             Ok(version) => pending_migrations(version, file.path()).map(drop),
             Err(_) => Ok(()),
         }
@@ -95,11 +96,11 @@ impl Store {
         create_database_file(&path)?;
         let prepare: Prepare = |sqlite, path| {
             migrate(sqlite, path)?;
-            digest_index::open_for_writer(sqlite)
+            digest_index::write_batch(sqlite)
         };
         let file = SqliteFile::new(path, false, prepare, open_files);
         let epoch = uuid::Uuid::new_v4().to_string();
-        file.transact(|sqlite| Transaction::new(sqlite).begin_epoch(&epoch))?;
+        file.transact(|store| store.begin_epoch(&epoch))?;
         Ok(Self {
             file,
             epoch,
@@ -179,7 +180,7 @@ impl Store {
         &self,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.file.transact(|sqlite| work(&Transaction::new(sqlite)))
+        self.file.transact(|store| work(store))
     }
 
     /// As [`Self::write`], on this thread.
@@ -187,12 +188,7 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.file.transact(|sqlite| {
-            let mut transaction = Transaction::new(sqlite);
-            let value = work(&mut transaction)?;
-            transaction.finish()?;
-            Ok(value)
-        })
+        self.file.transact(work)
     }
 
     /// Empties the journal, and gives back the file's descriptors and memory until it is next used.

@@ -3,6 +3,7 @@
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
+use crate::digest_index::DigestIndex;
 use crate::{Error, Revision};
 
 /// A page of records ends at this many, or once their stored size passes [`MAX_PAGE_BYTES`].
@@ -18,15 +19,15 @@ pub struct Transaction<'a> {
     sqlite: &'a mut Connection,
     /// The last revision that this transaction handed out.
     last_revision: Option<Revision>,
-    pub(crate) has_new_digests: bool,
+    pub(crate) digests: &'a mut DigestIndex,
 }
 
 impl<'a> Transaction<'a> {
-    pub(crate) fn new(sqlite: &'a mut Connection) -> Self {
+    pub(crate) fn new(sqlite: &'a mut Connection, digests: &'a mut DigestIndex) -> Self {
         Self {
             sqlite,
             last_revision: None,
-            has_new_digests: false,
+            digests,
         }
     }
 
@@ -52,10 +53,7 @@ impl<'a> Transaction<'a> {
         if let Some(revision) = self.last_revision {
             self.execute("UPDATE clock SET revision = ?1", [revision])?;
         }
-        if self.has_new_digests {
-            self.write_digests_if_many()?;
-        }
-        Ok(())
+        self.write_digests_if_many()
     }
 
     pub(crate) fn connection(&self) -> &Connection {

@@ -6,7 +6,6 @@ use athena_agent_model::{DatabaseName, Lineage, TableName, Time, Upstream};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
-use crate::digest_index::ROW_WITH_DIGEST;
 use crate::encoding::{Blob, Key, Millis, compress, digest, digest_bytes, encode};
 use crate::retention::day_of;
 use crate::{Error, Transaction};
@@ -89,8 +88,8 @@ impl Transaction<'_> {
         trace: &WriteTrace,
     ) -> Result<bool, Error> {
         let query = digest_of_write(query_id);
-        let sql = format!("SELECT 1 FROM writes WHERE id = {ROW_WITH_DIGEST}");
-        if self.value::<bool>(&sql, [query])?.is_some() {
+        let sql = "SELECT 1 FROM writes WHERE id = ?1";
+        if self.row_by_digest(sql, query, |_| Ok(()))?.is_some() {
             return Ok(false);
         }
         let trace_id = self.put_trace(trace, at)?;
@@ -104,7 +103,7 @@ impl Transaction<'_> {
             trace_id,
         );
         self.execute(sql, values)?;
-        let id = self.index_new_row(query)?;
+        let id = self.index_new_row(query);
         let swap_target = trace.target.dbt_swap_target();
         for source in trace
             .upstreams
@@ -159,14 +158,14 @@ impl Transaction<'_> {
         }
         let values = (digest, day, compress(&encoded));
         self.execute("INSERT INTO traces VALUES (NULL, ?1, ?2, ?3)", values)?;
-        self.index_new_row(digest)
+        Ok(self.index_new_row(digest))
     }
 
     /// The write that a query made, if it made one.
     pub fn write_of(&self, query_id: &str) -> Result<Option<Write>, Error> {
-        self.row(
-            &format!("{RECORD} WHERE w.id = {ROW_WITH_DIGEST}"),
-            [digest_of_write(query_id)],
+        self.row_by_digest(
+            &format!("{RECORD} WHERE w.id = ?1"),
+            digest_of_write(query_id),
             Write::read,
         )
     }

@@ -1,8 +1,9 @@
 //! Asks the catalog which words of a statement are real names.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use athena_agent_model::{DEFAULT_CATALOG, DataType, DatabaseName};
+use foldhash::HashSet;
 
 use crate::Schemas;
 use crate::head::Name;
@@ -17,7 +18,8 @@ pub fn known_names(
     default: &DatabaseName,
     schemas: &dyn Schemas,
 ) -> HashSet<String> {
-    let mut known = HashSet::from([DEFAULT_CATALOG.to_lowercase(), default.catalog().to_owned()]);
+    let mut known =
+        HashSet::from_iter([DEFAULT_CATALOG.to_lowercase(), default.catalog().to_owned()]);
     let tables: BTreeSet<_> = tables
         .iter()
         .filter_map(|name| table_name(name, default))

@@ -12,9 +12,9 @@ mod trust;
 pub use known_names::has_shape_of_name;
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
 
 use athena_agent_model::DatabaseName;
+use foldhash::{HashMap, HashSet};
 use sha2::{Digest, Sha256};
 
 use crate::aliases::{Alias, find_aliases};
@@ -128,7 +128,7 @@ impl<'a> Redactor<'a> {
             head,
             has_failed,
             replacements,
-            placeholders: HashMap::new(),
+            placeholders: HashMap::default(),
         }
     }
 

@@ -1,8 +1,8 @@
 //! The hash that the runs of one job share.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use foldhash::HashMap;
 use regex_lite::{Captures, Regex};
 
 use crate::head::Head;
@@ -18,7 +18,7 @@ const ACCOUNT_ID_DIGITS: usize = 12;
 pub fn pattern_hash(words: Words<'_>) -> String {
     let may_hold_id =
         |word: &str| word.len() >= MIN_ID_LENGTH && word.contains(|c: char| c.is_ascii_digit());
-    let mut stable_names = HashMap::new();
+    let mut stable_names = HashMap::default();
     if words.iter().any(|word| may_hold_id(word)) {
         let names = names_in_table_places(words, &Head::read(words));
         let tables = names.into_iter().filter_map(|mut name| name.pop());

@@ -1,8 +1,9 @@
 //! Finds the aliases that give a literal away, as `eu_total` does in `sum(…'EU'…) AS eu_total`.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use athena_agent_model::DatabaseName;
+use foldhash::HashSet;
 
 use crate::StatementKind::{CreateTableAsSelect, CreateView, Merge, Update};
 use crate::aliases::{Alias, find_aliases};

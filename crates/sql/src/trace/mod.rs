@@ -10,11 +10,11 @@ mod unnest;
 mod value;
 mod write;
 
-use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
 use athena_agent_model::{Column, ColumnFlow, DatabaseName, TableName};
+use foldhash::{HashMap, HashSet};
 use sqlparser::ast::Statement;
 
 use crate::NoSchemas;
@@ -116,7 +116,7 @@ impl<'a> Tracer<'a> {
             tables: Interner::new(),
             sources: Interner::new(),
             ctes: Vec::new(),
-            unresolved: HashSet::new(),
+            unresolved: HashSet::default(),
         }
     }
 
@@ -192,7 +192,7 @@ impl<T: Clone + Eq + Hash> Interner<T> {
     fn new() -> Self {
         Self {
             items: Vec::new(),
-            indexes: HashMap::new(),
+            indexes: HashMap::default(),
         }
     }
 

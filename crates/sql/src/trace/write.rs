@@ -1,7 +1,6 @@
 //! Matches traced values with the columns that a statement writes.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use sqlparser::ast::{
     Assignment, AssignmentTarget, Merge, MergeAction, MergeInsertKind, MergeUpdateKind, ObjectName,
     Statement,
@@ -113,7 +112,7 @@ fn view_columns(names: &[String], fields: &[Field]) -> Vec<Field> {
     if names.len() == fields.len() && !is_reordered || fields.iter().any(Field::is_unknown) {
         return named(names, fields);
     }
-    let mut by_name = HashMap::new();
+    let mut by_name = HashMap::default();
     for field in fields {
         if let Some(name) = field.known_name() {
             by_name

@@ -117,12 +117,18 @@ impl CatalogSender {
         };
         let limit = request_limit(feed);
         let (mut requests, others) = match sections {
-            // The other sections are encoded while the backend takes the schemas.
+            // The other sections are encoded while the schemas are encoded and sent.
             [Section::Schemas, others @ ..] => {
-                let mut encoded = encode(&[Section::Schemas], limit).await?;
-                let schemas = encoded.remove(&Section::Schemas);
-                let send = self.send_details(feed, &upload, Section::Schemas, schemas);
-                (tokio::try_join!(encode(others, limit), send)?.0, others)
+                let send_schemas = async {
+                    let mut encoded = encode(&[Section::Schemas], limit).await?;
+                    let schemas = encoded.remove(&Section::Schemas);
+                    self.send_details(feed, &upload, Section::Schemas, schemas)
+                        .await
+                };
+                (
+                    tokio::try_join!(send_schemas, encode(others, limit))?.1,
+                    others,
+                )
             }
             _ => (encode(sections, limit).await?, sections),
         };
