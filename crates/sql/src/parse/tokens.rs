@@ -3,10 +3,19 @@
 //! The parser knows the keywords of twenty dialects. Only Trino's are marked as such, so that a
 //! column called `top`, `user` or `sample` stays a column.
 
-use sqlparser::keywords::Keyword;
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use sqlparser::keywords::{ALL_KEYWORDS, ALL_KEYWORDS_INDEX, Keyword};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
 use crate::words::{Words, is_name, is_reserved, is_wordlike, split_name, unquote};
+
+/// By their text in lower case. The parser's own search takes a fifth of the time of parsing.
+static KEYWORDS: LazyLock<HashMap<String, Keyword>> = LazyLock::new(|| {
+    let words = ALL_KEYWORDS.iter().map(|word| word.to_lowercase());
+    words.zip(ALL_KEYWORDS_INDEX.iter().copied()).collect()
+});
 
 /// `None` if some symbol has no place in a query.
 pub fn tokens(words: Words<'_>) -> Option<Vec<TokenWithSpan>> {
@@ -15,13 +24,13 @@ pub fn tokens(words: Words<'_>) -> Option<Vec<TokenWithSpan>> {
     for (index, &word) in words.iter().enumerate() {
         tokens.push(TokenWithSpan::wrap(if !is_wordlike(word) {
             symbol(word)?
-        } else if is_keyword_here(previous, &words[index..]) {
-            Token::make_word(word, None)
         } else {
+            let is_keyword = is_keyword_here(previous, &words[index..]);
+            let keyword = is_keyword.then(|| KEYWORDS.get(word)).flatten();
             Token::Word(Word {
                 value: unquote(word),
                 quote_style: word.starts_with(['"', '`']).then_some('"'),
-                keyword: Keyword::NoKeyword,
+                keyword: keyword.copied().unwrap_or(Keyword::NoKeyword),
             })
         }));
         previous = word;

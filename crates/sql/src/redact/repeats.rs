@@ -1,9 +1,10 @@
 //! Finds the aliases that give a literal away, as `eu_total` does in `sum(…'EU'…) AS eu_total`.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use athena_agent_model::DatabaseName;
-use foldhash::HashSet;
+use foldhash::{HashSet, HashSetExt};
 
 use crate::StatementKind::{CreateTableAsSelect, CreateView, Merge, Update};
 use crate::aliases::{Alias, find_aliases};
@@ -36,30 +37,28 @@ pub fn repeating_aliases<'t>(
         return aliases;
     }
     let literals: Vec<_> = literals.collect();
-    let private: HashSet<_> = literals
-        .iter()
-        .flat_map(|literal| private_words(literal))
-        .collect();
+    let mut private = HashSet::with_capacity(4 * literals.len());
+    private.extend(literals.iter().flat_map(|literal| private_words(literal)));
     // A pivot by a short code names its columns after the whole of each, such as `IN` or `m`.
     let whole_strings: HashSet<_> = literals
         .iter()
         .filter(|literal| literal.kind == Kind::String)
-        .map(|literal| literal.text.trim_matches('\'').to_lowercase())
+        .map(|literal| lowercase(literal.text.trim_matches('\'')))
         .collect();
-    let lengths = private.iter().map(String::len);
+    let lengths = private.iter().map(|word| word.len());
     let embedded_lengths = lengths
         .filter(|length| EMBEDDED_BYTES.contains(length))
         .collect();
     aliases.retain(|alias| {
         let written = statement.source.original(&statement.code[alias.index]);
-        whole_strings.contains(&alias.name)
+        whole_strings.contains(alias.name.as_str())
             || !is_keyword(&alias.name) && repeats(written, &private, &embedded_lengths)
     });
     aliases
 }
 
 /// The words of a literal in lower case, and all of them joined: `new`, `york` and `newyork`.
-fn private_words(literal: &Token<'_>) -> Vec<String> {
+fn private_words<'t>(literal: &Token<'t>) -> Vec<Cow<'t, str>> {
     let text = match literal.kind {
         // Leaves out a prefix such as `U&`.
         Kind::String => literal
@@ -67,28 +66,33 @@ fn private_words(literal: &Token<'_>) -> Vec<String> {
             .trim_start_matches(|c: char| c.is_ascii_alphabetic()),
         _ => literal.text,
     };
-    let mut words: Vec<_> = split_words(text).map(str::to_lowercase).collect();
+    let mut words: Vec<_> = split_words(text).map(lowercase).collect();
     let whole = words.concat();
     words.retain(|word| word.len() >= MIN_PARTIAL_DIGITS || word.contains(char::is_alphabetic));
-    words.push(whole);
+    words.push(whole.into());
     words.retain(|word| word.len() >= MIN_WORD_BYTES && !is_keyword(word));
     words
 }
 
-fn repeats(alias: &str, private: &HashSet<String>, embedded_lengths: &BTreeSet<usize>) -> bool {
-    let is_private = |text: &str| private.contains(&text.to_lowercase());
-    let whole = split_words(alias).collect::<String>().to_lowercase();
+fn repeats(
+    alias: &str,
+    private: &HashSet<Cow<'_, str>>,
+    embedded_lengths: &BTreeSet<usize>,
+) -> bool {
+    let is_private = |text: &str| private.contains(&*lowercase(text));
+    let joined: String = split_words(alias).collect();
+    let whole = lowercase(&joined);
     let has_embedded_word = |start| {
         let mut parts = embedded_lengths
             .iter()
             .filter_map(|length| whole.get(start..start + length));
         parts.any(|part| private.contains(part))
     };
-    private.contains(&whole)
+    private.contains(&*whole)
         || split_words(alias).any(is_private)
         || split_words(alias)
             .flat_map(split_at_changes)
-            .any(|part| is_private(&part))
+            .any(is_private)
         || (0..whole.len()).any(has_embedded_word)
 }
 
@@ -98,12 +102,26 @@ fn split_words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Splits `totalEU30` into `total`, `EU` and `30`.
-fn split_at_changes(word: &str) -> Vec<String> {
-    let characters: Vec<_> = word.chars().collect();
-    let parts = characters.chunk_by(|left, right| {
-        left.is_numeric() == right.is_numeric() && !(left.is_lowercase() && right.is_uppercase())
-    });
-    parts.map(String::from_iter).collect()
+fn split_at_changes(mut word: &str) -> impl Iterator<Item = &str> {
+    let is_change = |left: char, right: char| {
+        left.is_numeric() != right.is_numeric() || left.is_lowercase() && right.is_uppercase()
+    };
+    std::iter::from_fn(move || {
+        let mut pairs = word.chars().zip(word.char_indices().skip(1));
+        let change = pairs.find(|(left, (_, right))| is_change(*left, *right));
+        let end = change.map_or(word.len(), |(_, (start, _))| start);
+        let (part, rest) = word.split_at(end);
+        word = rest;
+        (!part.is_empty()).then_some(part)
+    })
+}
+
+/// Most words are in lower case already, and need no copy.
+fn lowercase(text: &str) -> Cow<'_, str> {
+    match text.is_ascii() && !text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        true => text.into(),
+        false => text.to_lowercase().into(),
+    }
 }
 
 /// The names that a valid statement shows to be in the catalog, even where an alias shares one.

@@ -56,7 +56,7 @@ impl Tracer<'_> {
                 let parameters = lambda
                     .params
                     .iter()
-                    .map(|parameter| Field::named(&parameter.name.value, Value::default()));
+                    .map(|parameter| Field::named(parameter.name.value.as_str(), Value::default()));
                 self.value(&lambda.body, &scope.inner(&parameters.collect::<Vec<_>>()))
             }
             _ => self.operation(expr, scope),

@@ -11,10 +11,11 @@ mod value;
 mod write;
 
 use std::hash::Hash;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use athena_agent_model::{Column, ColumnFlow, DatabaseName, TableName};
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet};
 use sqlparser::ast::Statement;
 
 use crate::NoSchemas;
@@ -100,7 +101,7 @@ struct Tracer<'a> {
     steps_left: usize,
     tables: Interner<TableName>,
     /// An index into `tables`, and the name of a column.
-    sources: Interner<(usize, String)>,
+    sources: Interner<(usize, Rc<str>)>,
     /// The CTEs in scope, innermost last.
     ctes: Vec<(String, Vec<Field>)>,
     /// The names that were looked for in a table whose columns are unknown.
@@ -113,8 +114,8 @@ impl<'a> Tracer<'a> {
             default,
             schemas,
             steps_left: MAX_STEPS,
-            tables: Interner::new(),
-            sources: Interner::new(),
+            tables: Interner::with_capacity(4),
+            sources: Interner::with_capacity(64),
             ctes: Vec::new(),
             unresolved: HashSet::default(),
         }
@@ -136,11 +137,9 @@ impl<'a> Tracer<'a> {
             .filter(|columns| !columns.is_empty())
     }
 
-    fn source(&mut self, table: usize, column: &str) -> Traced<Value> {
+    fn source(&mut self, table: usize, column: Rc<str>) -> Traced<Value> {
         self.spend(STEPS_PER_VALUE + column.len())?;
-        Ok(Value::from_source(
-            self.sources.intern((table, column.to_owned())),
-        ))
+        Ok(Value::from_source(self.sources.intern((table, column))))
     }
 
     fn flows(&mut self, written: &[Field]) -> Traced<Flows> {
@@ -160,7 +159,7 @@ impl<'a> Tracer<'a> {
                 };
                 self.spend(STEPS_PER_FLOW + upstream.len() + downstream.len())?;
                 by_table[table].push(ColumnFlow {
-                    upstream,
+                    upstream: upstream.to_string(),
                     downstream: downstream.to_owned(),
                 });
             }
@@ -189,10 +188,10 @@ struct Interner<T> {
 }
 
 impl<T: Clone + Eq + Hash> Interner<T> {
-    fn new() -> Self {
+    fn with_capacity(capacity: usize) -> Self {
         Self {
-            items: Vec::new(),
-            indexes: HashMap::default(),
+            items: Vec::with_capacity(capacity),
+            indexes: HashMap::with_capacity(capacity),
         }
     }
 

@@ -135,9 +135,10 @@ impl Tracer<'_> {
                 SelectItem::UnnamedExpr(expr) => {
                     fields.push(Field::named(implied_name(expr), self.value(expr, &scope)?))
                 }
-                SelectItem::ExprWithAlias { expr, alias } => {
-                    fields.push(Field::named(&alias.value, self.value(expr, &scope)?))
-                }
+                SelectItem::ExprWithAlias { expr, alias } => fields.push(Field::named(
+                    alias.value.as_str(),
+                    self.value(expr, &scope)?,
+                )),
                 SelectItem::Wildcard(_) => fields.extend(self.star(&[], &scope)?),
                 SelectItem::QualifiedWildcard(starred, options) => {
                     fields.extend(self.qualified_star(starred, options, &scope)?)

@@ -115,7 +115,7 @@ impl Tracer<'_> {
                 .iter()
                 .zip(by_position(&fields, alias.columns.len()));
             fields = columns
-                .map(|(column, value)| Field::named(&column.name.value, value))
+                .map(|(column, value)| Field::named(column.name.value.as_str(), value))
                 .collect();
         }
         qualify(&mut fields, &[&alias.name.value]);
@@ -137,12 +137,11 @@ impl Tracer<'_> {
             // The columns of `orders$files` are not those of `orders`.
             fields.push(Field::new(Name::Unknown(None), Value::lost()));
         } else if let Some(columns) = self.columns(&name) {
+            fields.reserve(columns.len());
             for column in columns.iter() {
-                let source = self.source(table, &column.name)?;
-                fields.push(Field::named(
-                    &column.name,
-                    self.typed(&source, &column.data_type)?,
-                ));
+                let name = Rc::<str>::from(column.name.as_str());
+                let source = self.source(table, name.clone())?;
+                fields.push(Field::named(name, self.typed(&source, &column.data_type)?));
             }
         } else {
             fields.push(Field::new(Name::Unknown(Some(table)), Value::default()));

@@ -39,12 +39,13 @@ impl Field {
         }
     }
 
-    pub fn named(name: &str, value: Value) -> Self {
+    pub fn named(name: impl Into<Rc<str>>, value: Value) -> Self {
+        let name = name.into();
         Self::new(
             if name.is_empty() {
                 Name::Anonymous
             } else {
-                Name::Known(name.into())
+                Name::Known(name)
             },
             value,
         )
@@ -181,7 +182,7 @@ impl Tracer<'_> {
             [field] => match (&field.name, path.first()) {
                 (Name::Unknown(_), _) if is_file_property => Value::default(),
                 (Name::Unknown(Some(table)), Some(name)) => {
-                    let column = self.source(*table, name)?;
+                    let column = self.source(*table, Rc::from(*name))?;
                     self.computed_from([&field.value, &column])?
                 }
                 _ => field.value.clone(),

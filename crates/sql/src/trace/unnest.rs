@@ -75,7 +75,7 @@ impl Tracer<'_> {
                 .iter()
                 .zip(by_position(&fields, count));
             fields = columns
-                .map(|(name, value)| Field::named(&name.value, value))
+                .map(|(name, value)| Field::named(name.value.as_str(), value))
                 .collect();
         }
         qualify(&mut fields, &name_parts(&view.lateral_view_name));
@@ -87,7 +87,7 @@ pub fn row_fields(row: &Value) -> Vec<Field> {
     match row.shape.as_deref() {
         Some(Shape::Row(fields)) => fields
             .iter()
-            .map(|(name, value)| Field::named(name, value.clone()))
+            .map(|(name, value)| Field::named(name.clone(), value.clone()))
             .collect(),
         _ => vec![Field::new(Name::Unknown(None), row.without_shape())],
     }

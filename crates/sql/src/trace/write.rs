@@ -71,7 +71,7 @@ impl Tracer<'_> {
             .iter()
             .map(|assignment| match &assignment.target {
                 AssignmentTarget::ColumnName(name) => Ok(Field::named(
-                    &column_name(name),
+                    column_name(name),
                     self.value(&assignment.value, scope)?,
                 )),
                 AssignmentTarget::Tuple(_) => Err(Untraceable),
@@ -92,7 +92,7 @@ fn named(names: &[String], fields: &[Field]) -> Vec<Field> {
     }
     let columns = names.iter().zip(by_position(fields, names.len()));
     columns
-        .map(|(name, value)| Field::named(name, value))
+        .map(|(name, value)| Field::named(name.as_str(), value))
         .collect()
 }
 
@@ -123,7 +123,7 @@ fn view_columns(names: &[String], fields: &[Field]) -> Vec<Field> {
     }
     let column = |name: &String| {
         Field::named(
-            name,
+            name.as_str(),
             by_name.remove(name.as_str()).unwrap_or_else(Value::lost),
         )
     };
