@@ -1,5 +1,6 @@
 //! One connection: what it reads, where it keeps it, and where it sends it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use athena_agent_store::{Checkpoint, ConnectionFolder, Store};
 use chrono::TimeDelta;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::delivery::{ALL_STORED, Destination, Origin, table_of_id};
+use crate::delivery::{Destination, Origin, table_of_id};
 use crate::history::SeenPrepares;
 use crate::privacy::apply_policy;
 use crate::{Checkpoints, Error, Limits, Source};
@@ -194,13 +195,8 @@ impl Connection {
             return;
         }
         let start = self.settings.history_start(now);
-        // A destination that is added once history has been read gets all that the store holds.
-        let start_of_new = if checkpoint.history_since.is_empty() {
-            start
-        } else {
-            ALL_STORED
-        };
-        let mut unconfigured = std::mem::take(&mut checkpoint.destinations);
+        let earlier = std::mem::take(&mut checkpoint.destinations);
+        let mut unconfigured = earlier.clone();
         for destination in &self.destinations {
             let info = destination.info();
             // A migrated checkpoint knows only the destination's kind.
@@ -210,8 +206,11 @@ impl Connection {
             let mut positions = known.unwrap_or_default();
             // It is saved before anything is sent, so that an outage cannot slide the look-back forward.
             let queries = positions.entry(Topic::Queries).or_default();
+            if queries.since.is_none() {
+                queries.since = served_until(&earlier, info.kind);
+            }
             if queries.since.is_none_or(|since| start < since) {
-                queries.since = Some(queries.since.map_or(start_of_new, |_| start));
+                queries.since = Some(start);
                 queries.epoch.clear();
             }
             checkpoint.destinations.insert(info.key(), positions);
@@ -228,6 +227,17 @@ impl Connection {
                 .filter(|(_, positions)| is_recent(positions)),
         );
     }
+}
+
+/// The latest time up to which a destination of this kind has got queries. A new address starts no
+/// later, so that correcting a wrong one loses nothing.
+fn served_until(destinations: &BTreeMap<String, Positions>, kind: &str) -> Option<Time> {
+    destinations
+        .iter()
+        .filter(|(key, _)| key.split(' ').next() == Some(kind))
+        .filter_map(|(_, positions)| positions.get(&Topic::Queries))
+        .filter_map(|queries| queries.delivered_at.or(queries.since))
+        .max()
 }
 
 fn open_store(

@@ -159,11 +159,9 @@ impl<R: Record> Feed<R> {
     pub fn rewind(&mut self) {
         self.position.revision = 0;
         self.is_from_start = true;
-        if !self.is_first() {
-            // The position no longer says which of any older queries the destination has.
-            let oldest = self.now() - HISTORY_KEPT;
-            self.position.since = self.position.since.map(|since| since.max(oldest));
-        }
+        // The position no longer says which of any older queries the destination has.
+        let oldest = self.now() - HISTORY_KEPT;
+        self.position.since = self.position.since.map(|since| since.max(oldest));
     }
 
     /// The next page: new records first, then refused ones whose next try is due. While too many

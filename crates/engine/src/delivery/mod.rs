@@ -21,9 +21,6 @@ use crate::{Checkpoints, Counters, Error};
 /// So many queries make about 64 MiB of JSON, which is worth sending before its time.
 const MAX_GATHERED_QUERIES: u32 = 60_000;
 
-/// The `since` of a destination that gets every stored query, however old.
-pub(crate) const ALL_STORED: Time = Time::UNIX_EPOCH;
-
 /// Tells the time.
 pub type Clock = Arc<dyn Fn() -> Time + Send + Sync>;
 

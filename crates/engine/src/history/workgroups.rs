@@ -8,7 +8,6 @@ use athena_agent_store::{Checkpoint, CollectionTimes, Cycle, HistoryStatus, Hist
 
 use super::window::{self, OVERLAP};
 use crate::collection::Collection;
-use crate::delivery::ALL_STORED;
 use crate::{Counters, Error, Settings, Source, SourceError, SourceErrorKind};
 
 /// The workgroups that the config asks for. They are listed only if it has a pattern.
@@ -161,13 +160,11 @@ async fn record_coverage(
         .await
 }
 
-/// The start of the agent's earliest look-back. A destination that was added later wants whatever is
-/// stored, which is no reason to read more.
+/// The earliest time from which some destination wants queries.
 fn first_wanted(checkpoint: &Checkpoint) -> Option<Time> {
     let destinations = checkpoint.destinations.values();
     destinations
         .filter_map(|positions| positions.get(&Topic::Queries)?.since)
-        .filter(|since| *since != ALL_STORED)
         .min()
 }
 

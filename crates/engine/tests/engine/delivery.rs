@@ -71,16 +71,15 @@ async fn a_refused_query_outlives_the_store() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_address_gets_the_current_state_and_every_stored_query() {
+async fn a_new_address_gets_the_current_state_and_the_look_back() {
     let (mut agent, world, first) = Agent::with_world();
     world.create("shop.orders", &["id"]);
     world.create_view("shop.ids", &["id"], "SELECT id FROM orders");
-    // The first of these are older than all that Athena still has.
-    for _ in 0..3 {
-        world.pass(DAY * 25);
-        world.queries("primary", 2);
-        agent.run().await;
-    }
+    world.queries("primary", 2);
+    agent.run().await;
+    world.pass(DAY * 3);
+    let recent = world.queries("primary", 2);
+    agent.run().await;
 
     agent.destinations.clear();
     let second = agent.add_destination("second");
@@ -88,8 +87,7 @@ async fn a_new_address_gets_the_current_state_and_every_stored_query() {
     assert_eq!(second.table_names(), world.table_names());
     assert_eq!(second.row_counts(), [("shop.orders".into(), 100)].into());
     assert_eq!(second.edges(), ["shop.orders -> shop.ids: id>id"]);
-    assert_eq!(second.query_ids(), world.finished_ids());
-    assert_eq!(second.query_ids().len(), 6);
+    assert_eq!(second.query_ids(), recent);
 
     world.queries("primary", 2);
     agent.destinations = vec![first.clone()];
