@@ -174,6 +174,10 @@ impl Destination for OpenLineage {
             self.save_notes(&store, updates).await?;
             sender.send_page(page).await?;
         }
+        // A review reads every note, which is too much for each page of a backlog.
+        if sender.feed.is_interim() {
+            return sender.finish().await;
+        }
         let review = self
             .with_incomplete(sender.feed, IncompleteWrites::review)
             .await?;

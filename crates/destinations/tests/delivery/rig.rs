@@ -178,6 +178,7 @@ impl Rig {
             started_at: now,
             collected_at: now,
             flush: self.flush,
+            is_interim: false,
         };
         let mut remainder = Remainder::default();
         for cycle in Cycle::ALL {

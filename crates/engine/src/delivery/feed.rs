@@ -129,6 +129,11 @@ impl<R: Record> Feed<R> {
         self.delivery.collected_at
     }
 
+    /// Whether the collection is still going on, so that another delivery will follow.
+    pub fn is_interim(&self) -> bool {
+        self.delivery.is_interim
+    }
+
     /// The present, by AWS's clock.
     pub fn now(&self) -> Time {
         (self.delivery.clock)()

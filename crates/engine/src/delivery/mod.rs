@@ -45,6 +45,8 @@ pub struct Delivery {
     pub collected_at: Time,
     /// Whether to send what has gathered, however little it is.
     pub flush: bool,
+    /// Whether the collection is still going on, so that another delivery will follow.
+    pub is_interim: bool,
 }
 
 /// What a delivery that ended well has left for later.

@@ -34,11 +34,11 @@ impl Deliverer {
                 sink.has_news.notified().await;
                 tokio::time::sleep(GATHER_TIME).await;
             };
-            tokio::select! {
-                () = sink.trigger.requested() => {}
-                () = sleep_until(next_at) => {}
-                () = news, if likes_small_batches && !was_failing => {}
-            }
+            let has_news = tokio::select! {
+                () = sink.trigger.requested() => false,
+                () = sleep_until(next_at) => false,
+                () = news, if likes_small_batches && !was_failing => true,
+            };
             let request = sink.trigger.take();
             // The collection could not even open the store, and has reported why.
             if request.is_some() && self.pipeline.connection.opened_store().await.is_none() {
@@ -48,7 +48,7 @@ impl Deliverer {
             let resend = request
                 .as_ref()
                 .is_some_and(|request| request.resend_to == Some(sink.destination.info().kind));
-            let outcome = self.deliver(resend).await;
+            let outcome = self.deliver(resend, has_news && request.is_none()).await;
             next_at = match &outcome {
                 _ if self.pipeline.mode == Mode::Once => None,
                 Ok(remainder) => {
@@ -74,7 +74,7 @@ impl Deliverer {
         }
     }
 
-    async fn deliver(&self, resend: bool) -> Result<Remainder, Error> {
+    async fn deliver(&self, resend: bool, is_interim: bool) -> Result<Remainder, Error> {
         let pipeline = self.pipeline.clone();
         let destination = self.sink.destination.clone();
         let counters = Arc::<Counters>::default();
@@ -99,6 +99,7 @@ impl Deliverer {
                     clock: Arc::new(move || source.now()),
                     started_at,
                     flush: pipeline.mode == Mode::Once,
+                    is_interim,
                 };
                 if resend {
                     delivery.rewind(Topic::Metrics).await?;

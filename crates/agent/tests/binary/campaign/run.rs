@@ -102,8 +102,6 @@ impl Run {
         }
         self.recover().await;
         if let Some(destination) = self.scenario.late_endpoint {
-            // A day cannot pass in a test, so the look-back shrinks instead.
-            self.rig.connection()["query_logs"]["lookback"] = json!("1h");
             let name = self.change_endpoint(destination).await;
             self.agent.note(name);
             self.catch_up(&ALL).await;

@@ -40,7 +40,7 @@ pub struct Scenario {
     pub broken_table: Option<AwsFault>,
     /// It is down from the middle of the run until the others have everything.
     pub outage: Option<Destination>,
-    /// It gets a new endpoint at the end, when most stored queries are older than the look-back.
+    /// It gets a new endpoint at the end, which must get everything.
     pub late_endpoint: Option<Destination>,
     /// Rows that each Delta commit claims beyond the truth.
     pub extra_delta_rows: u64,

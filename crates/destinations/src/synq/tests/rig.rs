@@ -54,6 +54,7 @@ impl Rig {
             started_at: Utc::now() + offset,
             collected_at: Utc::now() + offset,
             flush: true,
+            is_interim: false,
         }
     }
 
