@@ -34,6 +34,7 @@ mod missing_tables;
 mod queries;
 mod query_totals;
 mod questions;
+mod queue;
 mod reader_state;
 mod retention;
 mod singletons;

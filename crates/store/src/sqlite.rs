@@ -62,6 +62,8 @@ pub(crate) struct SqliteFile {
     is_read_only: bool,
     prepare: Prepare,
     connection: Mutex<Option<OpenFile>>,
+    /// Held while the journal is folded through a second connection.
+    folding: Mutex<()>,
     is_damaged: AtomicBool,
     open_files: OpenFiles,
 }
@@ -79,6 +81,7 @@ impl SqliteFile {
             is_read_only,
             prepare,
             connection: Mutex::new(None),
+            folding: Mutex::new(()),
             is_damaged: AtomicBool::new(false),
             open_files: open_files.clone(),
         })
@@ -97,6 +100,7 @@ impl SqliteFile {
     pub fn retire(&self) {
         self.is_damaged.store(true, Ordering::Relaxed);
         self.connection.lock().take();
+        drop(self.folding.lock());
     }
 
     /// Runs `work` in a transaction, which commits if it succeeds.
@@ -126,6 +130,15 @@ impl SqliteFile {
         })
     }
 
+    /// Folds the journal into the file through a second connection, so that transactions go on meanwhile.
+    /// If this fails, closing does it.
+    pub fn fold_journal(&self) {
+        let _folding = self.folding.lock();
+        if let Ok(connection) = self.connect() {
+            _ = connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        }
+    }
+
     /// Folds the journal into the file and closes it, unless it is in use.
     pub fn try_close(&self) -> bool {
         let Some(mut slot) = self.connection.try_lock() else {
@@ -142,22 +155,28 @@ impl SqliteFile {
 
     fn close_locked(&self, slot: &mut Option<OpenFile>) {
         if let Some(open) = slot.take().filter(|_| !self.is_read_only) {
+            let _folding = self.folding.lock();
             // If this fails, the journal stays and loses nothing.
             _ = open.sqlite.busy_timeout(Duration::ZERO);
             _ = open.sqlite.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
         }
     }
 
-    fn open(self: &Arc<Self>) -> Result<OpenFile, Error> {
+    fn connect(&self) -> Result<Connection, Error> {
         if !self.is_intact() {
             return Err(Error::DamagedStore(rusqlite::Error::InvalidPath(
                 self.path.clone(),
             )));
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut connection = Connection::open_with_flags(&self.path, flags)?;
+        let connection = Connection::open_with_flags(&self.path, flags)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        Ok(connection)
+    }
+
+    fn open(self: &Arc<Self>) -> Result<OpenFile, Error> {
+        let mut connection = self.connect()?;
         connection.set_prepared_statement_cache_capacity(96);
         connection.execute_batch(if self.is_read_only {
             "PRAGMA temp_store = MEMORY"

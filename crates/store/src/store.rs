@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
 use crate::folder::{create_database_file, ignore_missing};
+use crate::queue::JobQueue;
 use crate::sqlite::{Prepare, SqliteFile, with_journals};
 use crate::{ConnectionFolder, Error, OpenFiles, Spool, Transaction, digest_index};
 
@@ -24,6 +25,7 @@ pub struct Store {
     file: Arc<SqliteFile>,
     /// Names this opening of the store. See [`Transaction::has_revision`].
     epoch: String,
+    transactions: JobQueue,
     threads: Arc<Semaphore>,
     _temporary_folder: Option<TempDir>,
 }
@@ -61,6 +63,7 @@ impl Store {
         Ok(Some(Arc::new(Self {
             file,
             epoch: String::new(),
+            transactions: JobQueue::default(),
             threads: Arc::new(Semaphore::new(MAX_THREADS)),
             _temporary_folder: None,
         })))
@@ -104,6 +107,7 @@ impl Store {
         Ok(Self {
             file,
             epoch,
+            transactions: JobQueue::default(),
             threads: Arc::new(Semaphore::new(MAX_THREADS)),
             _temporary_folder: None,
         })
@@ -148,7 +152,7 @@ impl Store {
         self: &Arc<Self>,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.run(|store| store.blocking_read(work)).await
+        self.write(|store| work(store)).await
     }
 
     /// Runs `work` in a transaction. Once it has begun, dropping this future does not stop it.
@@ -156,7 +160,9 @@ impl Store {
         self: &Arc<Self>,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.run(|store| store.blocking_write(work)).await
+        let store = self.clone();
+        let done = self.transactions.run(move || store.blocking_write(work));
+        done.await.unwrap_or(Err(Error::Internal))
     }
 
     /// Runs `work` on a thread that may block, for work that does more than one transaction holds.
@@ -189,6 +195,12 @@ impl Store {
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.file.transact(work)
+    }
+
+    /// Starts to fold the journal into the file, beside other work, so that closing has little left to do.
+    pub fn start_folding(&self) {
+        let file = self.file.clone();
+        tokio::task::spawn_blocking(move || file.fold_journal());
     }
 
     /// Empties the journal, and gives back the file's descriptors and memory until it is next used.

@@ -118,6 +118,7 @@ async fn list(pipeline: &Arc<Pipeline>, attempt: &Attempt, is_for_catalog: bool)
             if is_for_catalog {
                 catalog::publish(&collection).await?;
                 record_collected(&collection, Cycle::Catalog).await?;
+                collection.store.start_folding();
             }
             Ok(())
         }
