@@ -221,6 +221,7 @@ impl Transaction<'_> {
                 )?;
             }
             _ => {
+                let at = self.after_past_metrics(id, at)?;
                 let revision = self.next_revision()?;
                 let sql = "INSERT INTO measurements VALUES (?1, ?2, ?3, ?4, NULL)
                            ON CONFLICT DO UPDATE SET (revision, changed_at, measurement) = (?2, ?3, ?4)";
@@ -241,6 +242,14 @@ impl Transaction<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A table's past numbers are ordered by time, so a clock that steps back must not reorder them.
+    fn after_past_metrics(&self, id: TableId, at: Time) -> Result<Time, Error> {
+        let sql =
+            "SELECT at + 1 FROM past_metrics WHERE table_id = ?1 AND at > ?2 ORDER BY at DESC";
+        let later = self.value::<Millis>(sql, (id, Millis(at)))?;
+        Ok(later.map_or(at, |later| later.0))
     }
 
     /// Keeps the scraper's cache for a table that has a measurement.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use athena_agent_engine::Cycle;
 use athena_agent_engine::SourceErrorKind::{Denied, Transient};
+use chrono::TimeDelta;
 use itertools::Itertools;
 
 use crate::fakes::*;
@@ -188,6 +189,20 @@ async fn a_fall_in_rows_is_delivered_by_the_cycle_that_saw_it() {
     );
     agent.run().await;
     assert_eq!(take_changes(&destination), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fall_is_from_the_last_count_even_if_the_clock_has_stepped_back() {
+    let (agent, world, destination) = pipeline().await;
+    for rows in [200, 150] {
+        world.pass(TimeDelta::seconds(-2));
+        world.set_rows("mart.sales", rows);
+        agent.run_cycles(&[Cycle::Metrics]).await;
+    }
+    assert_eq!(
+        take_changes(&destination),
+        ["mart.sales rows_fell 200 → 150 [mart.report]"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
