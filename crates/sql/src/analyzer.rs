@@ -17,6 +17,9 @@ use crate::{Analysis, Precision, Prepared, Schemas, StatementKind, TableChange, 
 /// The cache's size in names and flows, which take about 200 bytes each.
 const MAX_WEIGHT: usize = 25_000;
 
+/// A statement is cached when it comes a second time within this many that were not in the cache.
+const MAX_CANDIDATES: usize = 2048;
+
 /// What the catalog said of each table that an analysis asked about.
 type SchemasUsed = BTreeMap<TableName, Option<Arc<[Column]>>>;
 
@@ -24,6 +27,8 @@ type SchemasUsed = BTreeMap<TableName, Option<Arc<[Column]>>>;
 pub struct Analyzer {
     cache: LruCache<(DatabaseName, [u8; 32]), Entry>,
     weight: usize,
+    /// The digests of recent statements. Caching those that come only once would push out the ones that recur.
+    candidates: LruCache<[u8; 32], ()>,
 }
 
 struct Entry {
@@ -71,6 +76,7 @@ impl Analyzer {
         Self {
             cache: LruCache::unbounded(),
             weight: 0,
+            candidates: LruCache::unbounded(),
         }
     }
 
@@ -138,6 +144,12 @@ impl Analyzer {
                 .all(|(table, columns)| is_same(columns, &schemas.columns(table)))
         {
             return entry.analysis.clone();
+        }
+        if self.candidates.put(key.1, ()).is_none() {
+            if self.candidates.len() > MAX_CANDIDATES {
+                self.candidates.pop_lru();
+            }
+            return Arc::new(analyze(&statement.head(), default, Some(schemas)));
         }
         let recorder = Recorder {
             schemas,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use athena_agent_model::{ColumnFlow, Lineage, TableName, Time, Upstream};
 use athena_agent_sql::{Precision, TableChange};
-use athena_agent_store::{Error, Lookup, Transaction, Write, WriteEffect};
+use athena_agent_store::{Error, Transaction, Write, WriteEffect};
 
 use super::edges::is_lasting;
 use crate::collection::Collection;
@@ -39,9 +39,10 @@ pub(super) fn stale_writes(
             WriteEffect::Create | WriteEffect::Rename
         ) && !write.trace.upstreams.is_empty()
             && !origins.contains_key(&destination);
-        let is_view = store
-            .known_table(&destination)?
-            .is_some_and(|known| matches!(known.answer, Lookup::Found(shape) if shape.is_view));
+        let is_view = match store.looked_up_table(&destination)? {
+            Some(known) => known.answer.shape().is_some_and(|shape| shape.is_view),
+            None => store.is_view(&destination)? == Some(true),
+        };
         write.is_lasting = !is_view && is_lasting(store, &scope, &destination)?;
         if write.is_lasting || stale.is_lasting {
             store.mark_lineage_stale(&destination)?;

@@ -88,14 +88,15 @@ fn true_ddl_scans_nothing() {
 }
 
 #[test]
-fn statements_that_differ_in_literals_are_resolved_once() {
+fn a_statement_that_recurs_with_other_literals_is_not_resolved_again() {
     let mut analyzer = Analyzer::new();
     let mut analyze = |sql, default| analyzer.analyze(sql, default, &*LAKE);
     let (shop, other) = (shop(), DatabaseName::new("awsdatacatalog", "archive"));
     let sql = "CREATE TABLE t AS SELECT * FROM orders WHERE dt IN ('a')";
-    let first = analyze(sql, &shop);
+    analyze(sql, &shop);
+    let second = analyze(sql, &shop);
     assert!(Arc::ptr_eq(
-        &first,
+        &second,
         &analyze(
             "create table t as select * from orders where dt in ('b', 'c');",
             &shop
@@ -122,13 +123,15 @@ fn a_changed_schema_is_not_answered_from_the_cache() {
 }
 
 #[test]
-fn the_cache_forgets_old_statements() {
+fn only_statements_that_recur_push_an_old_one_out_of_the_cache() {
     let mut analyzer = Analyzer::new();
     let mut analyze = |number| analyzer.analyze(&format!("TABLE t{number}"), &shop(), &*LAKE);
-    let first = Arc::downgrade(&analyze(0));
-    assert!(first.upgrade().is_some());
+    analyze(0);
+    let cached = Arc::downgrade(&analyze(0));
     (1..3000).for_each(|number| drop(analyze(number)));
-    assert!(first.upgrade().is_none());
+    assert!(cached.upgrade().is_some());
+    (2..6000).for_each(|number| drop(analyze(number / 2)));
+    assert!(cached.upgrade().is_none());
 }
 
 #[test]
