@@ -1,7 +1,9 @@
 //! Lineage is a graph over time, whose edges end only at tables and columns that last.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use athena_agent_engine::Cycle;
 use athena_agent_engine::SourceErrorKind::{Denied, Transient};
 use athena_agent_model::QueryStatus;
 
@@ -269,4 +271,22 @@ async fn edges_into_a_table_that_was_only_taken_to_exist_go_once_its_database_is
     world.heal();
     agent.run().await;
     assert_eq!(destination.edges(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_view_that_a_cut_listing_has_not_stored_yet_is_not_taken_for_missing() {
+    let (mut agent, world, _) = lake();
+    world.create_view("raw.ids", &["id"], "SELECT id FROM orders");
+    (0..200).for_each(|number| world.create(&format!("z{number}.t"), &["id"]));
+    let failed = world.submit("primary", "SELECT id FROM raw.ids");
+    world.finish(&failed, QueryStatus::Failed);
+    world.pass(DAY / 24);
+    world.state().latency = Duration::from_secs(1);
+    agent.settings.deadline = Duration::from_secs(10);
+    assert_eq!(agent.try_run(&[Cycle::Catalog]).await.errors.len(), 1);
+
+    world.state().latency = Duration::ZERO;
+    agent.run_history().await;
+    let stored = agent.stored_queries().await;
+    assert_eq!(stored[0].statement.inputs, [table("raw.ids")]);
 }
