@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use athena_agent_model::{HISTORY_KEPT, Pattern, Policy, Prices, Time};
-use athena_agent_store::checkpoint::{Positions, Topic};
+use athena_agent_store::checkpoint::{Position, Positions, Topic};
 use athena_agent_store::{Checkpoint, ConnectionFolder, Store};
 use chrono::TimeDelta;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -195,19 +195,25 @@ impl Connection {
             return;
         }
         let start = self.settings.history_start(now);
-        let earlier = std::mem::take(&mut checkpoint.destinations);
-        let mut unconfigured = earlier.clone();
-        for destination in &self.destinations {
-            let info = destination.info();
+        let mut unconfigured = std::mem::take(&mut checkpoint.destinations);
+        let infos = self
+            .destinations
+            .iter()
+            .map(|destination| destination.info());
+        let with_positions = infos.map(|info| {
             // A migrated checkpoint knows only the destination's kind.
             let known = unconfigured
                 .remove(&info.key())
                 .or_else(|| unconfigured.remove(info.kind));
+            (info, known)
+        });
+        for (info, known) in with_positions.collect::<Vec<_>>() {
             let mut positions = known.unwrap_or_default();
             // It is saved before anything is sent, so that an outage cannot slide the look-back forward.
             let queries = positions.entry(Topic::Queries).or_default();
             if queries.since.is_none() {
-                queries.since = served_until(&earlier, info.kind);
+                queries.since = last_removed(&unconfigured, info.kind)
+                    .and_then(|old| self.first_owed(old, start));
             }
             if queries.since.is_none_or(|since| start < since) {
                 queries.since = Some(start);
@@ -227,17 +233,29 @@ impl Connection {
                 .filter(|(_, positions)| is_recent(positions)),
         );
     }
+
+    /// Where a changed address starts, so that correcting a wrong one loses nothing. If the `old` one has
+    /// been failing since before `start`, the look-back counts from then.
+    fn first_owed(&self, old: &Position, start: Time) -> Option<Time> {
+        let Some(delivered_at) = old.delivered_at else {
+            return old.since;
+        };
+        let refusals = old.refused.values().map(|refusal| refusal.since);
+        let worked_until = refusals.fold(delivered_at, Time::min);
+        let owed = old
+            .since
+            .max(Some(self.settings.history_start(worked_until)));
+        owed.filter(|_| worked_until < start)
+    }
 }
 
-/// The latest time up to which a destination of this kind has got queries. A new address starts no
-/// later, so that correcting a wrong one loses nothing.
-fn served_until(destinations: &BTreeMap<String, Positions>, kind: &str) -> Option<Time> {
-    destinations
+/// The position in the queries of the destination of this kind that was last in use.
+fn last_removed<'a>(removed: &'a BTreeMap<String, Positions>, kind: &str) -> Option<&'a Position> {
+    removed
         .iter()
         .filter(|(key, _)| key.split(' ').next() == Some(kind))
         .filter_map(|(_, positions)| positions.get(&Topic::Queries))
-        .filter_map(|queries| queries.delivered_at.or(queries.since))
-        .max()
+        .max_by_key(|queries| queries.delivered_at.or(queries.since))
 }
 
 fn open_store(

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use athena_agent_model::{ChangeKind, Metrics, Reason, Scope, TableName};
+use athena_agent_model::{ChangeKind, Reason, Scope, TableName};
 use athena_agent_store::{Measurement, Transaction, UnmeasuredTable};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -21,8 +21,7 @@ const PAGES_AT_ONCE: usize = 2;
 const RESULTS_PER_WRITE: usize = 500;
 /// The note on numbers that were kept through a failure. It also tells the next failure, which may be
 /// in another process, that it is the second in a row.
-const KEPT_THROUGH_FAILURE: &str =
-    "AWS did not answer for it, so these numbers are from the cycle before";
+const KEPT_THROUGH_FAILURE: &str = "AWS did not answer for it, so this is from the cycle before";
 
 /// The tables that are being measured now. Two measurements of one table would spoil each other's state.
 #[derive(Default)]
@@ -193,16 +192,16 @@ fn store_result(
 /// Keeps the `last` numbers through one failure, so that a passing fault leaves no gap in a series.
 /// A second one clears them, as they would look current while the table moves on.
 fn after_failure(last: Option<Measurement>) -> Measurement {
+    let unavailable = Measurement::absent(Reason::Unavailable);
     match last {
         Some(last)
-            if last.metrics != Metrics::default()
-                && last.detail.as_deref() != Some(KEPT_THROUGH_FAILURE) =>
+            if last != unavailable && last.detail.as_deref() != Some(KEPT_THROUGH_FAILURE) =>
         {
             Measurement {
                 detail: Some(KEPT_THROUGH_FAILURE.to_owned()),
                 ..last
             }
         }
-        _ => Measurement::absent(Reason::Unavailable),
+        _ => unavailable,
     }
 }

@@ -35,6 +35,13 @@ pub(crate) async fn prune_if_due(collection: &Collection) -> Result<(), Error> {
             let longest = retention.max(settings.lineage_expiry).max(HISTORY_KEPT);
             store.prune(now - retention, now - longest, delivered)?;
 
+            let configured = collection.connection.destinations.iter();
+            let mut keys: Vec<_> = configured.map(|it| it.info().key()).collect();
+            if keys.is_empty() {
+                keys.extend(checkpoint.destinations.keys().cloned());
+            }
+            store.retain_notes(&keys)?;
+
             let positions = checkpoint.destinations.into_values().flatten();
             let epochs: Vec<_> = positions.map(|(_, position)| position.epoch).collect();
             store.prune_epochs(&epochs)?;

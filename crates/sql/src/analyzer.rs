@@ -17,7 +17,7 @@ use crate::{Analysis, Precision, Prepared, Schemas, StatementKind, TableChange, 
 /// The cache's size in names and flows, which take about 200 bytes each.
 const MAX_WEIGHT: usize = 25_000;
 
-/// A statement is cached when it comes a second time within this many that were not in the cache.
+/// A statement is cached on its second appearance among the last this many cache misses.
 const MAX_CANDIDATES: usize = 2048;
 
 /// What the catalog said of each table that an analysis asked about.

@@ -4,7 +4,7 @@ use crate::head::Head;
 use crate::lexer::{Kind, Quoting, Token, lex};
 use crate::{MAX_SQL_BYTES, StatementKind, ViewEngine};
 
-/// With the space around it. Room for tokens of this size is seldom too little.
+/// A low estimate of the bytes per token, which sizes the list of tokens.
 const USUAL_TOKEN_BYTES: usize = 3;
 
 /// The text of a statement, up to [`MAX_SQL_BYTES`].

@@ -43,6 +43,13 @@ impl Transaction<'_> {
         })
     }
 
+    /// Deletes the notes of all but these destinations.
+    pub fn retain_notes(&mut self, destinations: &[String]) -> Result<(), Error> {
+        let prefixes: String = destinations.iter().map(|key| prefix_of(key)).collect();
+        let sql = "DELETE FROM singletons WHERE key GLOB 'note *' AND NOT instr(?1, substr(key, 1, length(?2)))";
+        self.execute(sql, (prefixes, prefix_of(""))).map(drop)
+    }
+
     /// Stores a destination's note on a record, or with `None` deletes it.
     pub fn put_note(
         &mut self,

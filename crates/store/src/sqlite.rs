@@ -17,8 +17,8 @@ use crate::{Error, Transaction};
 const MAX_OPEN_FILES: usize = 32;
 /// A reader in another process holds a lock only for a moment.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
-/// `secure_delete` overwrites what a stricter policy removes. The journal is folded into the file
-/// only at 16 MiB, as that waits for the disk. It is emptied when the file is closed.
+/// `secure_delete` overwrites what a stricter policy removes. A write folds the journal into the
+/// file only at 16 MiB, as that waits for the disk. It is emptied when the file is closed.
 const PRAGMAS: &str =
     "PRAGMA page_size = 4096; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     PRAGMA cache_size = -2048; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;

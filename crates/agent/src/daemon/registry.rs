@@ -387,6 +387,7 @@ impl Observer for ConnectionObserver {
             status.error.clone_from(&report.error);
             if report.error.is_some() {
                 status.failures += 1;
+                status.waiting = status.waiting.max(report.waiting);
             } else {
                 status.last_success = Some(Utc::now());
                 status.waiting = report.waiting;

@@ -155,7 +155,11 @@ impl LineageSender {
         let first = pages.next(feed).await?.unwrap_or_default();
         record_outcome(feed, sender.send_after(&replacing, first).await?);
         while let Some(page) = pages.next(feed).await? {
-            record_outcome(feed, sender.send(page).await?);
+            let outcome = sender.send(page).await?;
+            if !outcome.refused.is_empty() {
+                feed.ensure_room()?;
+            }
+            record_outcome(feed, outcome);
         }
 
         // The contract leaves open whether a replacement spares the other source, so that is sent too.

@@ -159,3 +159,17 @@ fn the_pages_of_notes_hold_each_note_of_one_destination() {
     });
     assert!(found.into_iter().flat_map(|(_, note)| note).eq(1..1100));
 }
+
+#[test]
+fn the_notes_of_a_removed_destination_are_deleted() {
+    let keys = ["first", "removed", "third"];
+    let found = Rig::new().write(|store| {
+        for key in keys {
+            store.put_note(key, "id", Some(&1))?;
+        }
+        store.retain_notes(&["first".into(), "third".into()])?;
+        let notes = keys.iter().map(|key| store.note::<u32>(key, "id"));
+        notes.collect::<Result<Vec<_>, _>>()
+    });
+    assert_eq!(found, [Some(1), None, Some(1)]);
+}

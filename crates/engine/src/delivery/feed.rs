@@ -50,6 +50,8 @@ pub struct Feed<R> {
     retries: Vec<String>,
     /// The refused records that have been given again since the last commit.
     retried: BTreeMap<String, Refusal>,
+    /// How many refused records the store lacks. It is counted only if they could cause a pause.
+    refused_and_absent: usize,
     is_from_start: bool,
     has_missed_withdrawals: bool,
     has_uncommitted_records: bool,
@@ -66,12 +68,22 @@ impl<R: Record> Feed<R> {
     ) -> Result<Self, Error> {
         let epoch = saved.epoch.clone();
         let revision = saved.revision;
-        let (is_known, status) = delivery
+        let refused = saved
+            .refused
+            .keys()
+            .filter(|_| saved.refused.len() >= MAX_REFUSED);
+        let refused: Vec<_> = refused.cloned().collect();
+        let (is_known, status, refused_and_absent) = delivery
             .store
             .read(move |store| {
+                let mut absent = 0;
+                for id in refused {
+                    absent += usize::from(R::find(store, topic, &id)?.is_none());
+                }
                 Ok((
                     store.has_revision(&epoch, revision)?,
                     store.singleton::<HistoryStatus>()?,
+                    absent,
                 ))
             })
             .await?;
@@ -89,6 +101,7 @@ impl<R: Record> Feed<R> {
             position: saved.clone(),
             saved,
             through,
+            refused_and_absent,
             is_from_start: false,
             has_missed_withdrawals: !is_known || revision < status.withdrawals_forgotten_through,
             has_uncommitted_records: false,
@@ -187,7 +200,15 @@ impl<R: Record> Feed<R> {
     }
 
     fn is_paused(&self) -> bool {
-        self.position.refused.len() >= MAX_REFUSED
+        self.position.refused.len() >= MAX_REFUSED + self.refused_and_absent
+    }
+
+    /// Fails if no more records should be set aside. Call it where they do not come from [`Self::next`].
+    pub fn ensure_room(&self) -> Result<(), Error> {
+        match self.is_paused() {
+            true => Err(Error::TooManyRefusals(MAX_REFUSED)),
+            false => Ok(()),
+        }
     }
 
     /// Counts records that the other side took.
@@ -279,9 +300,7 @@ impl<R: Record> Feed<R> {
         if self.has_uncommitted_progress && !self.has_uncommitted_records {
             self.commit().await?;
         }
-        if self.is_paused() {
-            return Err(Error::TooManyRefusals(MAX_REFUSED));
-        }
+        self.ensure_room()?;
         Ok(self.saved.refused.len())
     }
 

@@ -68,7 +68,7 @@ impl<'a> PrepareSearch<'a> {
     /// Settles what each `EXECUTE` among `queries` ran, as far as that is certain. They must lie on
     /// the present page or after it. `listed` is that page, if the caller has it.
     ///
-    /// It fails only for a fault that will pass, so that the page is read again.
+    /// If it fails, the page is read again.
     pub async fn settle(
         &mut self,
         queries: &[Execution],

@@ -114,7 +114,11 @@ impl Deliverer {
         let report = DeliveryReport {
             destination: self.sink.destination.info().name.clone(),
             counts: counters.counts(),
-            waiting: outcome.as_ref().map_or(0, |remainder| remainder.refused),
+            waiting: match &outcome {
+                Ok(remainder) => remainder.refused,
+                Err(Error::TooManyRefusals(count)) => *count,
+                Err(_) => 0,
+            },
             error: outcome.as_ref().err().map(|error| error_chain(error)),
         };
         *self.pipeline.delivered.lock() += report.counts;

@@ -126,6 +126,40 @@ async fn a_corrected_address_gets_what_the_wrong_one_was_owed_and_nothing_older(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_corrected_address_gets_what_the_wrong_one_refused_beside_a_healthy_one() {
+    let (mut agent, world, wrong) = Agent::with_world();
+    agent.add_destination("healthy");
+    let mut labels = Vec::new();
+    for _ in 0..3 {
+        labels.push(format!("query {}", world.query("SELECT 1")));
+        wrong.refuse(&Vec::from_iter(labels.iter().map(String::as_str)));
+        agent.try_run(&[Cycle::QueryLogs]).await;
+        world.pass(DAY);
+    }
+
+    agent.destinations.remove(0);
+    let corrected = agent.add_destination("corrected");
+    agent.run_history().await;
+    assert_eq!(corrected.query_ids(), world.finished_ids());
+}
+
+#[tokio::test(start_paused = true)]
+async fn refused_queries_that_have_left_the_scope_hold_no_other_back() {
+    let (mut agent, world, destination) = Agent::with_world();
+    agent.settings.lookback = DAY * 3;
+    world.create("shop.odd", &["id"]);
+    let refused = (0..5000).map(|_| format!("query {}", world.query("TABLE shop.odd")));
+    let labels: Vec<_> = refused.collect();
+    destination.refuse(&Vec::from_iter(labels.iter().map(String::as_str)));
+    agent.try_run(&[Cycle::QueryLogs]).await;
+
+    agent.exclude("shop.odd");
+    let later = world.queries("primary", 3);
+    agent.run_history().await;
+    assert_eq!(destination.query_ids(), later);
+}
+
+#[tokio::test(start_paused = true)]
 async fn too_many_refusals_hold_newer_records_back_until_the_refused_ones_are_given_up() {
     let (mut agent, world, destination) = Agent::with_world();
     agent.settings.lookback = DAY * 3;
