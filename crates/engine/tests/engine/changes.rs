@@ -194,14 +194,14 @@ async fn a_fall_in_rows_is_delivered_by_the_cycle_that_saw_it() {
 #[tokio::test(start_paused = true)]
 async fn a_fall_is_from_the_last_count_even_if_the_clock_has_stepped_back() {
     let (agent, world, destination) = pipeline().await;
-    for rows in [200, 150] {
-        world.pass(TimeDelta::seconds(-2));
+    for rows in [200, 300, 250] {
+        world.pass(TimeDelta::minutes(-10));
         world.set_rows("mart.sales", rows);
         agent.run_cycles(&[Cycle::Metrics]).await;
     }
     assert_eq!(
         take_changes(&destination),
-        ["mart.sales rows_fell 200 → 150 [mart.report]"]
+        ["mart.sales rows_fell 300 → 250 [mart.report]"]
     );
 }
 
