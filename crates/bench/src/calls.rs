@@ -35,8 +35,10 @@ pub async fn of_a_pass() -> Result<Vec<Row>> {
     rig.forget_state()?;
     rig.connection["schedule"]["query_logs"] = "off".into();
     daemon::until_finished(&mut rig.agent(&[])?, 2).await?;
-    let in_daemon = rig.calls_to("glue");
-    let figure = format!("{once} Glue calls with `--once`, {in_daemon} in the daemon");
+    // Once, at its start, a daemon lists the databases to tell whether it is ready.
+    let in_daemon = rig.calls_to("glue").saturating_sub(1);
+    let figure =
+        format!("{once} Glue calls with `--once`, {in_daemon} in the daemon after its probe");
     let together = Row::new("catalog and metrics together", figure);
     let is_shared = [once, in_daemon] == [pages; 2];
     Ok(vec![
