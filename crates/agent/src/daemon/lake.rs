@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use athena_agent_engine::{Error, error_chain};
+use athena_agent_engine::{Cycle, Error, error_chain};
 use athena_agent_model::{Metrics, Pattern, TableName};
-use athena_agent_store::{MeasurementRecord, QueryTotals, Transaction};
+use athena_agent_store::{CollectionTimes, MeasurementRecord, QueryTotals, Transaction};
 use itertools::Itertools;
 
 use super::registry::ConnectionObserver;
@@ -46,9 +46,11 @@ async fn update_tables(
     let store = connection.engine.store().await?;
     let mut figures = store
         .read(move |store| {
+            let collected: CollectionTimes = store.singleton()?;
             Ok(TableFigures {
                 absences: store.absence_counts()?,
                 exported: exported_tables(store, &patterns)?,
+                measured_at: collected.began.get(&Cycle::Metrics).copied(),
             })
         })
         .await?;

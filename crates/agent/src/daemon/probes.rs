@@ -49,15 +49,20 @@ pub(super) async fn probe_aws(
     repeat_until_passed(attempt, |probe| observer.set_aws_probe(probe)).await;
 }
 
+/// One that has accepted a record has proved more than a probe can.
+pub(super) fn needs_probe(destination: &dyn Destination) -> bool {
+    destination.bytes_sent() == 0
+}
+
 /// A destination serves every connection, so it is tried once for all of them.
 pub(super) async fn probe_destination(
     destination: Arc<dyn Destination>,
     registry: Arc<StatusRegistry>,
 ) {
     let attempt = || async {
-        match destination.bytes_sent() {
-            0 => destination.probe().await,
-            _ => Ok(()),
+        match needs_probe(&*destination) {
+            true => destination.probe().await,
+            false => Ok(()),
         }
     };
     let name = &destination.info().name;

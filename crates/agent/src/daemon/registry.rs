@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::members::Discoveries;
-use super::probes::Probe;
+use super::probes::{Probe, needs_probe};
 use super::status::{
     AbsentNumbers, ConnectionStatus, CycleStatus, DeliveryStatus, LastRun, OrganizationStatus,
     Status, TableFigures,
@@ -224,14 +224,14 @@ impl StatusRegistry {
 }
 
 impl State {
-    /// Each destination's name and probe. One that has accepted a record has passed.
+    /// Each destination's name and probe.
     fn destination_probes(&self) -> Vec<(&str, Probe)> {
         let mut probes = Vec::new();
         for destination in &self.destinations.all {
             let name = destination.info().name.as_str();
-            let probe = match destination.bytes_sent() {
-                0 => self.destination_probes.get(name).cloned(),
-                _ => Some(Probe::Passed),
+            let probe = match needs_probe(&**destination) {
+                true => self.destination_probes.get(name).cloned(),
+                false => Some(Probe::Passed),
             };
             probes.push((name, probe.unwrap_or_default()));
         }
@@ -260,9 +260,23 @@ impl ConnectionState {
             connection: id.to_owned(),
             not_ready: self.not_ready(id, destinations),
             absent_numbers: self.tables.absences.iter().map(absent).collect(),
-            tables: self.tables.clone(),
+            tables: match self.has_outdated_numbers() {
+                true => Arc::default(),
+                false => self.tables.clone(),
+            },
             queries: self.queries.clone(),
         }
+    }
+
+    /// Whether the metrics cycle has failed for so long that two runs are missing. Its last numbers
+    /// would then look current while the tables move on.
+    fn has_outdated_numbers(&self) -> bool {
+        let Some(status) = self.cycles.get(&Cycle::Metrics) else {
+            return false;
+        };
+        let age = Utc::now() - self.tables.measured_at.unwrap_or_default();
+        let is_overdue = |interval: f64| age.as_seconds_f64() > 2.0 * interval;
+        status.collection_error.is_some() && status.interval_seconds.is_some_and(is_overdue)
     }
 
     fn cycles(&self) -> impl Iterator<Item = CycleStatus> {
@@ -385,12 +399,11 @@ impl Observer for ConnectionObserver {
             status.records += report.counts.records;
             status.given_up += report.counts.given_up;
             status.error.clone_from(&report.error);
+            status.waiting = report.waiting.unwrap_or(status.waiting);
             if report.error.is_some() {
                 status.failures += 1;
-                status.waiting = status.waiting.max(report.waiting);
             } else {
                 status.last_success = Some(Utc::now());
-                status.waiting = report.waiting;
             }
         });
     }

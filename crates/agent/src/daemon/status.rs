@@ -55,6 +55,8 @@ pub(super) struct TableFigures {
     pub absences: BTreeMap<(&'static str, Reason), u64>,
     /// The numbers of the tables in `metrics.export`.
     pub exported: Vec<(TableName, Metrics)>,
+    /// When the last metrics collection that ended well began.
+    pub measured_at: Option<Time>,
 }
 
 /// The tables that lack one number for one reason.

@@ -11,14 +11,18 @@ use crate::rig::{Process, Rig};
 use crate::sql_rig::TB;
 
 pub async fn until_served(agent: &Process, line: &str) -> String {
+    until_series(agent, |series| series.contains(line)).await
+}
+
+async fn until_series(agent: &Process, is_wanted: impl Fn(&str) -> bool) -> String {
     for _ in 0..6000 {
         let (_, series) = agent.get("/metrics").await;
-        if series.contains(line) {
+        if is_wanted(&series) {
             return series;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    panic!("no {line} in {}", agent.get("/metrics").await.1);
+    panic!("the series stay at {}", agent.get("/metrics").await.1);
 }
 
 #[tokio::test]
@@ -50,6 +54,24 @@ async fn only_exported_tables_are_series_and_absent_numbers_are_counted_by_reaso
             .1
             .contains("set `metrics.read_footers`")
     );
+}
+
+#[tokio::test]
+async fn numbers_are_no_series_while_the_metrics_cycle_keeps_failing() {
+    let mut lake = Lake::generated(1, 1);
+    lake.append_iceberg("shop", "orders", 7, 512, Utc::now());
+    let mut rig = Rig::new(lake).await;
+    rig.connection()["metrics"] = json!({"export": ["shop.orders"]});
+    rig.connection()["schedule"] = json!({"metrics": "200ms"});
+    let agent = rig.spawn(&["run", "--only", "metrics"]);
+    let rows = r#"table="orders"} 7"#;
+    until_served(&agent, rows).await;
+
+    rig.aws
+        .on_call(|call| (call.service == "glue").then_some(AwsFault::Denied));
+    until_series(&agent, |series| !series.contains(rows)).await;
+    rig.aws.on_call(|_| None);
+    until_served(&agent, rows).await;
 }
 
 #[tokio::test]

@@ -115,9 +115,9 @@ impl Deliverer {
             destination: self.sink.destination.info().name.clone(),
             counts: counters.counts(),
             waiting: match &outcome {
-                Ok(remainder) => remainder.refused,
-                Err(Error::TooManyRefusals(count)) => *count,
-                Err(_) => 0,
+                Ok(remainder) => Some(remainder.refused),
+                Err(Error::TooManyRefusals(count)) => Some(*count),
+                Err(_) => None,
             },
             error: outcome.as_ref().err().map(|error| error_chain(error)),
         };

@@ -27,8 +27,8 @@ pub struct DeliveryReport {
     pub destination: String,
     /// What it did.
     pub counts: Counts,
-    /// The refused records that wait to be tried again.
-    pub waiting: usize,
+    /// The refused records that wait to be tried again. `None` if it failed before that was known.
+    pub waiting: Option<usize>,
     /// Why it failed, if it did.
     pub error: Option<String>,
 }
