@@ -1,18 +1,17 @@
 //! One connection: what it reads, where it keeps it, and where it sends it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use athena_agent_model::{HISTORY_KEPT, Pattern, Policy, Prices, Time};
-use athena_agent_store::checkpoint::{Position, Positions, Topic};
 use athena_agent_store::{Checkpoint, ConnectionFolder, Store};
 use chrono::TimeDelta;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::delivery::{Destination, Origin, table_of_id};
+use crate::delivery::{Destination, Origin};
 use crate::history::SeenPrepares;
 use crate::privacy::apply_policy;
+use crate::reconfigure::{assign_positions, forget_out_of_scope};
 use crate::{Checkpoints, Error, Limits, Source};
 
 /// What shapes one connection's cycles.
@@ -168,94 +167,17 @@ impl Connection {
         self.opened.lock().await.clone()
     }
 
-    /// Claims the checkpoint, and brings its positions in line with the config.
+    /// Claims the checkpoint, and brings it in line with the config.
     fn prepare_checkpoint(&self, checkpoint: &mut Checkpoint, instance: &str, now: Time) {
         checkpoint
             .instance
             .get_or_insert_with(|| instance.to_owned());
-        let policy = &self.settings.policy;
-        for known in &mut checkpoint.databases {
-            known
-                .tables
-                .retain(|table| policy.scope.contains(&known.name.table(table)));
+        forget_out_of_scope(checkpoint, &self.settings.policy);
+        if !self.destinations.is_empty() {
+            let infos: Vec<_> = self.destinations.iter().map(|it| it.info()).collect();
+            assign_positions(checkpoint, &infos, &self.settings, now);
         }
-        checkpoint
-            .databases
-            .retain(|known| policy.reads_database(&known.name));
-        for position in checkpoint
-            .destinations
-            .values_mut()
-            .flat_map(Positions::values_mut)
-        {
-            position
-                .refused
-                .retain(|id, _| table_of_id(id).is_none_or(|table| policy.scope.contains(&table)));
-        }
-        if self.destinations.is_empty() {
-            return;
-        }
-        let start = self.settings.history_start(now);
-        let mut unconfigured = std::mem::take(&mut checkpoint.destinations);
-        let infos = self
-            .destinations
-            .iter()
-            .map(|destination| destination.info());
-        let with_positions = infos.map(|info| {
-            // A migrated checkpoint knows only the destination's kind.
-            let known = unconfigured
-                .remove(&info.key())
-                .or_else(|| unconfigured.remove(info.kind));
-            (info, known)
-        });
-        for (info, known) in with_positions.collect::<Vec<_>>() {
-            let mut positions = known.unwrap_or_default();
-            // It is saved before anything is sent, so that an outage cannot slide the look-back forward.
-            let queries = positions.entry(Topic::Queries).or_default();
-            if queries.since.is_none() {
-                queries.since = last_removed(&unconfigured, info.kind)
-                    .and_then(|old| self.first_owed(old, start));
-            }
-            if queries.since.is_none_or(|since| start < since) {
-                queries.since = Some(start);
-                queries.epoch.clear();
-            }
-            checkpoint.destinations.insert(info.key(), positions);
-        }
-        // One that comes back within Athena's 45 days goes on where it stopped.
-        let is_recent = |positions: &Positions| {
-            positions
-                .values()
-                .any(|position| position.delivered_at > Some(now - HISTORY_KEPT))
-        };
-        checkpoint.destinations.extend(
-            unconfigured
-                .into_iter()
-                .filter(|(_, positions)| is_recent(positions)),
-        );
     }
-
-    /// Where a changed address starts, so that correcting a wrong one loses nothing. If the `old` one has
-    /// been failing since before `start`, the look-back counts from then.
-    fn first_owed(&self, old: &Position, start: Time) -> Option<Time> {
-        let Some(delivered_at) = old.delivered_at else {
-            return old.since;
-        };
-        let refusals = old.refused.values().map(|refusal| refusal.since);
-        let worked_until = refusals.fold(delivered_at, Time::min);
-        let owed = old
-            .since
-            .max(Some(self.settings.history_start(worked_until)));
-        owed.filter(|_| worked_until < start)
-    }
-}
-
-/// The position in the queries of the destination of this kind that was last in use.
-fn last_removed<'a>(removed: &'a BTreeMap<String, Positions>, kind: &str) -> Option<&'a Position> {
-    removed
-        .iter()
-        .filter(|(key, _)| key.split(' ').next() == Some(kind))
-        .filter_map(|(_, positions)| positions.get(&Topic::Queries))
-        .max_by_key(|queries| queries.delivered_at.or(queries.since))
 }
 
 fn open_store(

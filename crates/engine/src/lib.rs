@@ -31,6 +31,7 @@ mod lineage;
 mod lookups;
 mod metrics;
 mod privacy;
+mod reconfigure;
 mod retention;
 mod runner;
 mod schemas;

@@ -68,6 +68,11 @@ impl DestinationInfo {
     pub fn key(&self) -> String {
         format!("{} {}", self.kind, self.address)
     }
+
+    /// Whether `key` is that of a destination of the same kind.
+    pub(crate) fn has_kind_of(&self, key: &str) -> bool {
+        key.split(' ').next() == Some(self.kind)
+    }
 }
 
 /// A place that records are sent to. One serves every connection.

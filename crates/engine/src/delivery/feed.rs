@@ -68,25 +68,19 @@ impl<R: Record> Feed<R> {
     ) -> Result<Self, Error> {
         let epoch = saved.epoch.clone();
         let revision = saved.revision;
-        let refused = saved
-            .refused
-            .keys()
-            .filter(|_| saved.refused.len() >= MAX_REFUSED);
-        let refused: Vec<_> = refused.cloned().collect();
-        let (is_known, status, refused_and_absent) = delivery
+        let (is_known, status) = delivery
             .store
             .read(move |store| {
-                let mut absent = 0;
-                for id in refused {
-                    absent += usize::from(R::find(store, topic, &id)?.is_none());
-                }
                 Ok((
                     store.has_revision(&epoch, revision)?,
                     store.singleton::<HistoryStatus>()?,
-                    absent,
                 ))
             })
             .await?;
+        let refused_and_absent = match saved.refused.len() {
+            ..MAX_REFUSED => 0,
+            _ => count_absent::<R>(&delivery.store, topic, &saved).await?,
+        };
         let is_due = |(_, refusal): &(&String, &Refusal)| delivery.is_retry_due(refusal);
         let mut feed = Self {
             delivery: delivery.clone(),
@@ -381,6 +375,21 @@ impl<R: Record> Feed<R> {
         }
         Ok(page)
     }
+}
+
+/// How many of a position's refused records the store lacks.
+async fn count_absent<R: Record>(
+    store: &Arc<Store>,
+    topic: Topic,
+    position: &Position,
+) -> Result<usize, Error> {
+    let ids: Vec<_> = position.refused.keys().cloned().collect();
+    let count = move |store: &Transaction<'_>| {
+        ids.iter()
+            .map(|id| Ok(usize::from(R::find(store, topic, id)?.is_none())))
+            .sum()
+    };
+    Ok(store.read(count).await?)
 }
 
 impl Delivery {
