@@ -94,6 +94,8 @@ pub struct HistoryStatus {
     pub traced_through: Revision,
     /// Whether history has ever been read back to its start. Until then a table may lack edges.
     pub has_been_complete: bool,
+    /// Every query that ended before this time is stored, in each workgroup that has ever been read.
+    pub complete_until: Option<Time>,
     /// Edges up to this revision may have been deleted without a record of their withdrawal.
     pub withdrawals_forgotten_through: Revision,
     /// When old history was last deleted.

@@ -149,6 +149,12 @@ impl Transaction<'_> {
         self.execute(sql, values).map(drop)
     }
 
+    /// Counts a resolved write as not traced to the column, whatever its own trace says.
+    pub fn set_write_untraced(&mut self, id: WriteId) -> Result<(), Error> {
+        self.execute("UPDATE writes SET is_untraced = 1 WHERE id = ?1", [id])
+            .map(drop)
+    }
+
     fn put_trace(&mut self, content: &impl Serialize, at: Time) -> Result<i64, Error> {
         let encoded = encode(content);
         let digest = digest_bytes(&[b"trace", &encoded]);
@@ -198,6 +204,24 @@ impl Transaction<'_> {
         let sql = format!("{RECORD} WHERE target = ?1 AND at >= ?2 AND at < ?3 ORDER BY at DESC");
         let values = (digest(target), Millis(period.start), Millis(period.end));
         self.each_row(&sql, values, |row| Ok(visit(Write::read(row)?)))
+    }
+
+    /// Whether some write in `period` read `source` into `target`.
+    pub fn has_write_between(
+        &self,
+        source: &TableName,
+        target: &TableName,
+        period: Range<Time>,
+    ) -> Result<bool, Error> {
+        let sql = "SELECT 1 FROM write_sources s CROSS JOIN writes w ON w.id = s.write
+                   WHERE source = ?1 AND target = ?2 AND s.at >= ?3 AND s.at < ?4";
+        let values = (
+            digest(source),
+            digest(target),
+            Millis(period.start),
+            Millis(period.end),
+        );
+        Ok(self.value::<bool>(sql, values)?.is_some())
     }
 
     /// When `target` was next made anew after `after`.

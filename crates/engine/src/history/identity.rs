@@ -38,12 +38,12 @@ struct State {
 }
 
 impl IdentityFinder {
-    /// Gives the queries that are ready, and the ids of those that wait for their record.
+    /// Gives the queries that are ready, and those that wait for their record.
     pub async fn attach(
         &self,
         collection: &Collection,
         queries: Vec<Execution>,
-    ) -> (Vec<FinishedQuery>, Vec<String>) {
+    ) -> (Vec<FinishedQuery>, Vec<Execution>) {
         let level = collection.policy().identity;
         if level == Identity::Off || queries.is_empty() {
             let anonymous = |execution| FinishedQuery {
@@ -76,7 +76,7 @@ impl IdentityFinder {
         for execution in queries {
             let start = state.starts.remove(&execution.id);
             if start.is_none() && may_still_come && now - execution.submitted_at < MAX_WAIT {
-                waiting.push(execution.id);
+                waiting.push(execution);
                 continue;
             }
             let start = start.unwrap_or_default();

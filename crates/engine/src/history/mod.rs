@@ -15,10 +15,12 @@ mod workgroups;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use athena_agent_model::Time;
 use athena_agent_store::HistoryStatus;
 use chrono::TimeDelta;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
 
 use identity::IdentityFinder;
 pub(crate) use prepared::SeenPrepares;
@@ -45,6 +47,15 @@ struct Pass<'a> {
     identities: IdentityFinder,
     statements: StatementFinder,
     on_stored: &'a (dyn Fn() + Sync),
+    /// No query that this pass has listed and not stored can have ended before this time.
+    unstored_from: Mutex<Time>,
+}
+
+impl Pass<'_> {
+    fn note_unstored(&self, finished_at: Time) {
+        let mut earliest = self.unstored_from.lock();
+        *earliest = finished_at.min(*earliest);
+    }
 }
 
 /// Runs one pass. `on_stored` is called after each page, and `is_next_due` says when to leave the backlog.
@@ -61,6 +72,7 @@ pub(crate) async fn collect(
         identities: IdentityFinder::default(),
         statements: StatementFinder::default(),
         on_stored,
+        unstored_from: Mutex::new(collection.began),
     };
     // By urgency, then by the pages read so far, so that workgroups take turns.
     let mut waiting: BTreeMap<_, _> = windows
@@ -72,6 +84,7 @@ pub(crate) async fn collect(
     let mut backlog_pages = 0;
     let mut failure = None;
     let mut unreadable = BTreeSet::new();
+    let mut finished = BTreeSet::new();
     loop {
         while running.len() < WORKGROUPS_AT_ONCE
             && let Some(next) = waiting.first_entry()
@@ -82,7 +95,9 @@ pub(crate) async fn collect(
         }
         match running.next().await {
             None => break,
-            Some(Ok(scan)) if scan.is_done() => {}
+            Some(Ok(scan)) if scan.is_done() => {
+                finished.insert(scan.workgroup().to_owned());
+            }
             Some(Ok(scan)) => drop(waiting.insert(scan.turn(), scan)),
             Some(Err(Error::Source(error))) if !error.is_transient() => {
                 collection.counters.add_problem(&error.message);
@@ -100,6 +115,10 @@ pub(crate) async fn collect(
         );
     }
 
+    if is_complete {
+        let until = *pass.unstored_from.lock();
+        record_complete(collection, finished, until).await?;
+    }
     renew_lookups(collection).await?;
     lineage::refresh(collection).await?;
     collection
@@ -125,6 +144,27 @@ async fn read_page(mut scan: Scan<'_>) -> Result<Scan<'_>, Error> {
             object,
         })),
     }
+}
+
+/// Records that the store has every query that ended before `until`, unless a workgroup that was once
+/// read is not among the `finished` ones. The writes that waited for that are resolved again.
+async fn record_complete(
+    collection: &Collection,
+    finished: BTreeSet<String>,
+    until: Time,
+) -> Result<(), Error> {
+    collection
+        .write(move |_, store| {
+            let known = store.history_windows()?;
+            let since = store.singleton::<HistoryStatus>()?.complete_until;
+            let since = since.unwrap_or(Time::MIN_UTC);
+            if until <= since || !known.keys().all(|name| finished.contains(name)) {
+                return Ok(());
+            }
+            store.mark_untraced_writes_stale(since)?;
+            store.update_singleton(|status: &mut HistoryStatus| status.complete_until = Some(until))
+        })
+        .await
 }
 
 async fn renew_lookups(collection: &Collection) -> Result<(), Error> {

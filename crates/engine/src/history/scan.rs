@@ -7,7 +7,7 @@ use athena_agent_store::{HistoryProgress, HistoryWindow, digest};
 use itertools::Itertools;
 
 use super::prepare_search::PrepareSearch;
-use super::process::{FinishedQuery, store_page};
+use super::process::{FinishedQuery, finished_at, store_page};
 use super::{Pass, window};
 use crate::source::{Executions, IdPage};
 use crate::{Error, SourceError, SourceErrorKind};
@@ -185,6 +185,10 @@ impl<'a> Scan<'a> {
                     .is_some_and(|at| now - *at > HISTORY_KEPT)
             })
             .collect();
+        if !open.is_empty() {
+            // Nothing says when an unanswered query ended.
+            self.pass.note_unstored(Time::MIN_UTC);
+        }
         let mut finished: Vec<Execution> = Vec::new();
         for query in answer.found {
             match query.status {
@@ -195,7 +199,10 @@ impl<'a> Scan<'a> {
         }
         let (mut ready, waiting) = self.pass.identities.attach(collection, finished).await;
         self.pass.statements.attach(collection, &mut ready).await?;
-        open.extend(waiting);
+        for query in waiting {
+            self.pass.note_unstored(finished_at(&query));
+            open.push(query.id);
+        }
         settled.extend(
             ready
                 .iter()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use athena_agent_model::{ColumnFlow, Lineage, TableName, Time, Upstream};
 use athena_agent_sql::{Precision, TableChange};
-use athena_agent_store::{Error, Transaction, Write, WriteEffect};
+use athena_agent_store::{Error, HistoryStatus, Transaction, Write, WriteEffect};
 
 use super::edges::is_lasting;
 use crate::collection::Collection;
@@ -21,6 +21,7 @@ pub(super) fn stale_writes(
     limit: u32,
 ) -> Result<bool, Error> {
     let scope = ResolvedScope::load(store, collection.policy())?;
+    let complete_until = store.singleton::<HistoryStatus>()?.complete_until;
     for _ in 0..limit {
         let Some(stale) = store.first_stale_write()? else {
             return Ok(false);
@@ -30,7 +31,8 @@ pub(super) fn stale_writes(
         if stale.origins.is_none() && write.trace.untraced.is_some() {
             collection.counters.add_untraced(1);
         }
-        let origins = origins_of(store, &scope, &write)?;
+        let is_history_complete = Some(write.at) < complete_until;
+        let (origins, is_in_doubt) = origins_of(store, &scope, &write, is_history_complete)?;
         let target = &write.trace.target;
         let destination = target.dbt_swap_target().unwrap_or_else(|| target.clone());
         // A table that is rebuilt from its own rows is still fed by what fed it before.
@@ -55,6 +57,9 @@ pub(super) fn stale_writes(
                 .collect(),
         });
         store.resolve_write(&write, starts_afresh)?;
+        if is_in_doubt {
+            store.set_write_untraced(write.id)?;
+        }
         if write != stale && (!write.is_lasting || write.trace.target.is_short_lived()) {
             let until = store
                 .next_fresh_start(&write.trace.target, write.at)?
@@ -112,13 +117,16 @@ fn trace_again(
     Ok(())
 }
 
+/// Also tells whether some origins are left out until the history before the write is complete.
 fn origins_of(
     store: &Transaction<'_>,
     scope: &ResolvedScope<'_>,
     write: &Write,
-) -> Result<Origins, Error> {
+    is_history_complete: bool,
+) -> Result<(Origins, bool), Error> {
     let is_rename = write.trace.effect == WriteEffect::Rename;
     let mut origins = Origins::new();
+    let mut is_in_doubt = false;
     for upstream in &write.trace.upstreams {
         // After a rename, the old name may stand for another table.
         if !is_rename && is_lasting(store, scope, &upstream.table)? {
@@ -126,6 +134,10 @@ fn origins_of(
                 .entry(upstream.table.clone())
                 .or_default()
                 .extend(upstream.columns.iter().cloned());
+            continue;
+        }
+        if !is_history_complete && is_loaded_again(store, &upstream.table, write)? {
+            is_in_doubt = true;
             continue;
         }
         for (table, flows) in contents_of(store, &upstream.table, write.at)? {
@@ -137,7 +149,26 @@ fn origins_of(
             origins.entry(table).or_default().extend(joined);
         }
     }
-    Ok(origins)
+    Ok((origins, is_in_doubt))
+}
+
+/// Whether an earlier write has already taken the last known rows of `source` into the same target.
+///
+/// Then `write` is either that job's next batch, or belongs to a later job that made `source` anew in
+/// a statement that is not stored yet. Only a complete history tells which.
+fn is_loaded_again(
+    store: &Transaction<'_>,
+    source: &TableName,
+    write: &Write,
+) -> Result<bool, Error> {
+    let mut filled_at = None;
+    store.each_write_into(source, Time::MIN_UTC..write.at, |last| {
+        filled_at = Some(last.at);
+        false
+    })?;
+    filled_at.map_or(Ok(false), |filled_at| {
+        store.has_write_between(source, &write.trace.target, filled_at..write.at)
+    })
 }
 
 /// Where the rows came from that a table held at `at`.

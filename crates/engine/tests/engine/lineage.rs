@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use athena_agent_engine::Cycle;
 use athena_agent_engine::SourceErrorKind::{Denied, Transient};
-use athena_agent_model::QueryStatus;
+use athena_agent_model::{Identity, QueryStatus};
+use chrono::TimeDelta;
 
 use crate::fakes::*;
 
@@ -102,6 +103,70 @@ async fn a_staging_name_that_is_used_again_does_not_mix_two_jobs() {
         destination.edges(),
         [EDGE, "raw.users -> mart.people: id>id"]
     );
+}
+
+/// The tables that a stored write is said to come from.
+async fn sources_of(agent: &Agent, query_id: &str) -> Vec<String> {
+    let write = agent.read(|store| store.write_of(query_id)).await.unwrap();
+    let upstreams = write.origins.unwrap().upstreams;
+    sorted(upstreams.into_iter().map(|upstream| upstream.table))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_from_a_copy_whose_creation_is_unread_does_not_get_an_earlier_jobs_sources() {
+    const LOAD: &str = "INSERT INTO mart.sales SELECT * FROM mart.sales__dbt_tmp";
+    for cause in ["denied", "unanswered", "waiting for CloudTrail"] {
+        let (mut agent, world, _) = lake();
+        agent.settings.policy.identity = Identity::Role;
+        world.create("raw.returns", COLUMNS);
+        let run = |workgroup: &str, sql: &str, event_delay| {
+            let id = world.submit(workgroup, sql);
+            world.finish(&id, QueryStatus::Success);
+            world.attribute(&id, "dbt", "ci", event_delay);
+            id
+        };
+        let at_once = TimeDelta::zero();
+        let create = "CREATE TABLE mart.sales__dbt_tmp AS";
+        run("staging", &format!("{create} {SELECT}"), at_once);
+        let first_batch = run("primary", LOAD, at_once);
+        let second_batch = run("primary", LOAD, at_once);
+        agent.run().await;
+        for id in [&first_batch, &second_batch] {
+            assert_eq!(sources_of(&agent, id).await, ["raw.orders"], "{cause}");
+        }
+
+        let last_batch = run("primary", LOAD, at_once);
+        let is_late = cause == "waiting for CloudTrail";
+        let delay = if is_late { MINUTE * 10 } else { at_once };
+        let sql = format!("{create} SELECT id, amount FROM raw.returns");
+        let creation = run("staging", &sql, delay);
+        match cause {
+            "denied" => world.fail(Call::QueryIds, "staging", Denied),
+            "unanswered" => drop(world.state().unanswered.insert(creation)),
+            _ => {}
+        }
+        let next_job = run("primary", LOAD, at_once);
+        agent.run().await;
+        assert_eq!(sources_of(&agent, &next_job).await, [""; 0], "{cause}");
+
+        world.heal();
+        world.pass(MINUTE * 10);
+        agent.run().await;
+        assert_eq!(sources_of(&agent, &last_batch).await, ["raw.orders"]);
+        assert_eq!(sources_of(&agent, &next_job).await, ["raw.returns"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_workgroup_that_was_never_readable_holds_back_no_batch_of_a_job() {
+    let (agent, world, _) = lake();
+    world.queries("finance", 1);
+    world.fail(Call::QueryIds, "finance", Denied);
+    stage(&world, "mart.sales__dbt_tmp");
+    let load = || world.query("INSERT INTO mart.sales SELECT * FROM mart.sales__dbt_tmp");
+    let batches = [load(), load()];
+    agent.run().await;
+    assert_eq!(sources_of(&agent, &batches[1]).await, ["raw.orders"]);
 }
 
 #[tokio::test(start_paused = true)]

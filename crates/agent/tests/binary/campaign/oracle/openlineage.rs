@@ -156,16 +156,7 @@ impl Oracle<'_> {
             is_within(&got, &write.upstreams) && targets.iter().all(|name| *name == write.target)
         };
         // While a staging table with an ordinary name exists, nothing tells it from one that will last.
-        let own_writes = query.write.iter().chain(&query.staging_write);
-        // Until the agent can read how this job made its copy, the last that it knows of is an earlier job's.
-        let earlier_jobs = self.truth.queries.values().filter(|other| {
-            query.reads_dbt_copy
-                && other.reads_dbt_copy
-                && other.facts.finished_at < facts.finished_at
-                && other.write.as_ref().map(|it| &it.target)
-                    == query.write.as_ref().map(|it| &it.target)
-        });
-        let mut writes = own_writes.chain(earlier_jobs.flat_map(|other| &other.write));
+        let mut writes = query.write.iter().chain(&query.staging_write);
         // The world also runs an `INSERT` that cannot be parsed.
         let is_unparsed = query.write.is_none() && facts.status == "FAILED" && got.is_empty();
         let claims_flows = !query.has_succeeded() && !got.values().all(Flows::is_empty);

@@ -65,8 +65,6 @@ pub struct FinishedQuery {
     pub write: Option<Write>,
     /// What it wrote into or from a staging table whose name does not show that it will soon be dropped.
     pub staging_write: Option<Write>,
-    /// Each job that fills a table gives its copy the same name.
-    pub reads_dbt_copy: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

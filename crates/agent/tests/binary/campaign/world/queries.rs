@@ -29,7 +29,6 @@ pub struct Statement {
     drops: Option<String>,
     write: Option<Write>,
     staging_write: Option<Write>,
-    reads_dbt_copy: bool,
     is_out_of_scope: bool,
 }
 
@@ -153,7 +152,6 @@ impl World {
         let fill = Statement {
             write: Some(select.write_into(&target)),
             staging_write: (!has_telling_name).then(|| from_copy.write_into(&target)),
-            reads_dbt_copy: copy.ends_with("__dbt_tmp"),
             ..insert(&target, &from_copy)
         };
         let drop = Statement {
@@ -219,7 +217,6 @@ impl World {
             user,
             write: statement.write.clone(),
             staging_write: statement.staging_write.clone(),
-            reads_dbt_copy: statement.reads_dbt_copy,
         };
         let query = RunningQuery {
             id: id.clone(),
