@@ -132,6 +132,33 @@ async fn a_projected_table_is_searched_by_its_template() {
 }
 
 #[tokio::test]
+async fn data_that_goes_between_listings_never_leaves_the_old_size() {
+    let days = [1, 2, 3, 4, 5].map(|day| (format!("dt=2020-01-0{day}"), day));
+    let days: Vec<_> = days.iter().map(|(path, at)| (&**path, *at)).collect();
+    // A second file keeps the newest partition there.
+    let extra = "s3://lake/t/dt=2020-01-05/extra";
+    for gone in ["s3://lake/t/dt=2020-01-02/part", extra] {
+        for calls_per_table in [500, 40] {
+            let mut lake = with_folders(&["dt"], json!({}), &days);
+            fill(&mut lake, days[0].0, 60);
+            lake.put_data_file(extra, 1, at(0));
+            let mut rig = with_small_pages(lake).await;
+            rig.settings.calls_per_table = calls_per_table;
+            let size = 60 * PAGE as u64 + 6;
+            assert_eq!(until_listed(&mut rig).await, (None, Some(size), Some(5)));
+            if calls_per_table == 500 {
+                assert_eq!(rig.numbers().await, (None, Some(size), Some(5)));
+                assert!(rig.lists() <= 5, "{:?}", rig.aws.calls());
+            }
+
+            rig.aws.lake().delete_object(gone);
+            let after = until_listed(&mut rig).await;
+            assert_eq!(after, (None, Some(size - 1), Some(5)), "{gone}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_level_is_searched_under_every_name_unless_all_are_times() {
     let folders = [
         ("tenant=20200101/dt=2020-01-01", 0),

@@ -21,6 +21,10 @@ pub(in crate::metrics) struct HiveCache {
     pub(super) is_listing: bool,
     /// The latest file that was seen outside the last finished listing.
     pub(super) newest: Option<Time>,
+    /// The digest of what a search saw when the last listing finished.
+    pub(super) sample_at_listing: Option<u64>,
+    /// Whether a later search saw something else.
+    pub(super) has_changed_since_listing: bool,
     /// When a search for the newest partitions last came to nothing.
     pub(super) search_failed_at: Option<Time>,
     /// Such partitions are out of a search's sight.
@@ -100,6 +104,7 @@ impl HiveCache {
         }
         self.last = Some(finished);
         self.newest = None;
+        self.has_changed_since_listing = false;
     }
 
     fn finish(&mut self, subject: &MeasuredTable, progress: &Progress) -> FinishedListing {
@@ -167,14 +172,14 @@ impl HiveCache {
 
     /// The numbers for a cycle that finished no listing.
     ///
-    /// The last listing's size and counts hold until a later file is seen. From then on only that
+    /// The last listing's size and counts hold until a change is seen. From then on only the latest
     /// file's time is given.
     pub(super) fn measurement_between_listings(&self) -> Measurement {
         let mut measured = self.last_listed();
         let listed = measured.metrics;
-        if self.newest > listed.updated_at {
+        if self.newest > listed.updated_at || self.has_changed_since_listing {
             measured.metrics = Metrics {
-                updated_at: self.newest,
+                updated_at: self.newest.max(listed.updated_at),
                 ..Metrics::default()
             };
             // A number that the listing lacked too keeps its own reason.

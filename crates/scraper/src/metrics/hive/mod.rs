@@ -1,9 +1,9 @@
 //! Measures a Hive table from the listing of its files.
 //!
 //! A small table is listed in full in every cycle. A large one is listed over as many cycles as its
-//! budget needs. Meanwhile it keeps the size and count of its last finished listing, until a later file
-//! is seen. Where a search of its newest partitions tells its freshness, it is listed only once in each
-//! `survey_interval`.
+//! budget needs. Meanwhile it keeps the size and count of its last finished listing, until a change is
+//! seen. Where a search of its newest partitions tells its freshness, it is listed only once in each
+//! `survey_interval`, or when that search shows a change without a new file.
 
 mod cache;
 mod dates;
@@ -29,6 +29,7 @@ pub(super) use self::cache::HiveCache;
 use self::layout::path_of;
 pub(super) use self::layout::{Layout, is_listed_in_order};
 use self::listing::Listing;
+use self::newest::Sample;
 use self::partitions::Registration;
 use self::state::{Section, TableState};
 use super::budget::{Budget, if_affordable};
@@ -163,13 +164,13 @@ impl<'a> MeasuredTable<'a> {
         let outcome = listing.run(first_page).await?;
         cache.record(self, &outcome);
 
-        if cache.is_listing && can_search_later && self.is_searchable(cache) {
-            budget.allow_calls(allowed);
+        if cache.is_large() && can_search_later && self.is_searchable(cache) {
+            budget.allow_calls(allowed.min(2 * outcome.progress.calls + kept));
             budget.allow_time(LATE_SEARCH_TIME_PERCENT);
             // The listing's progress is worth more than a report of this fault.
             found = self.search_newest(&mut budget).await.ok().flatten();
         }
-        cache.newest = cache.newest.max(found);
+        cache.newest = cache.newest.max(found.map(|sample| sample.newest));
         let mut measured = if cache.is_listing {
             let so_far = format!(
                 "its listing has taken {} calls so far, and goes on in the next cycle",
@@ -177,18 +178,19 @@ impl<'a> MeasuredTable<'a> {
             );
             with_detail(cache.measurement_between_listings(), Some(so_far))
         } else {
+            cache.sample_at_listing = found.map(|sample| sample.digest);
             cache.measurement_after_listing()
         };
         measured.problem = outcome.problem;
         Ok(measured)
     }
 
-    /// The time of the latest file in the newest partitions, if they can be found.
+    /// Samples the newest partitions, if they can be found.
     async fn search_before_listing(
         &self,
         cache: &mut HiveCache,
         budget: &mut Budget,
-    ) -> Result<Option<Time>, Error> {
+    ) -> Result<Option<Sample>, Error> {
         let mut found = None;
         if self.is_searchable(cache) {
             // A search is worth its calls only while they are fewer than a listing's.
@@ -201,8 +203,10 @@ impl<'a> MeasuredTable<'a> {
         // An earlier search may have seen a later file, in a partition that is no longer among the newest.
         cache.newest = match cache.last {
             None if found.is_none() => None,
-            _ => cache.newest.max(found),
+            _ => cache.newest.max(found.map(|sample| sample.newest)),
         };
+        cache.has_changed_since_listing |= cache.last.is_some()
+            && found.is_some_and(|sample| Some(sample.digest) != cache.sample_at_listing);
         Ok(found)
     }
 
@@ -212,14 +216,14 @@ impl<'a> MeasuredTable<'a> {
     }
 
     /// A recent listing stands while the search keeps up with it, which shows that new files land in
-    /// the newest partitions.
-    fn can_skip_listing(&self, cache: &HiveCache, found: Option<Time>) -> bool {
+    /// the newest partitions. A change without a new file is rare, so it is worth a listing.
+    fn can_skip_listing(&self, cache: &HiveCache, found: Option<Sample>) -> bool {
         let Some(last) = cache.last.as_ref().filter(|_| !cache.is_listing) else {
             return false;
         };
         (last.effort).is_some_and(|effort| self.is_recent(effort.started_at))
-            && found.is_some()
-            && found >= last.metrics.updated_at
+            && found.is_some_and(|sample| Some(sample.newest) >= last.metrics.updated_at)
+            && (cache.newest > last.metrics.updated_at || !cache.has_changed_since_listing)
             && !matches!(
                 last.absences.row_count,
                 Some(Reason::FootersPending | Reason::Denied)

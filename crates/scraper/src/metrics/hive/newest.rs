@@ -7,6 +7,7 @@
 //! - There is no search for a table with no level of time, or with partitions outside its location.
 
 use std::collections::HashSet;
+use std::num::Wrapping;
 
 use athena_agent_model::Time;
 use athena_agent_sql::{quote_hive_identifier, quote_literal};
@@ -24,6 +25,16 @@ use crate::s3::Depth;
 const PARTITIONS_TO_INSPECT: usize = 3;
 /// Bounds the memory of one level's names. Hourly folders reach it after 11 years.
 const MAX_NAMES: usize = 100_000;
+
+/// What a search saw of a table.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    /// The time of the latest file in the newest partitions.
+    pub newest: Time,
+    /// Of the folders and data files that it met, and of Glue's partitions if it read them all.
+    /// It changes when old partitions are dropped, which brings no new file.
+    pub digest: u64,
+}
 
 /// What a folder holds directly.
 #[derive(Default)]
@@ -51,12 +62,14 @@ struct Search<'a> {
     /// Set once a partition turns up that no walk under the root would find.
     has_partitions_elsewhere: bool,
     newest: Option<Time>,
+    /// A sum of digests, so that the order of what it meets does not matter.
+    seen: Wrapping<u64>,
 }
 
 impl MeasuredTable<'_> {
-    /// The time of the latest file in the newest partitions. A level that is not a time, such as a
-    /// region, is searched under each of its names. `None` if some data lies under no time at all.
-    pub(super) async fn search_newest(&self, budget: &mut Budget) -> Result<Option<Time>, Stop> {
+    /// Samples the newest partitions. A level that is not a time, such as a region, is searched under
+    /// each of its names. `None` if some data lies under no time at all.
+    pub(super) async fn search_newest(&self, budget: &mut Budget) -> Result<Option<Sample>, Stop> {
         let Some(root) = &self.root else {
             return Ok(None);
         };
@@ -67,6 +80,7 @@ impl MeasuredTable<'_> {
             partitions: KnownPartitions::default(),
             has_partitions_elsewhere: false,
             newest: None,
+            seen: Wrapping(0),
         };
         let mut branches = vec![root.clone()];
         while let Some(branch) = branches.pop() {
@@ -87,11 +101,27 @@ impl MeasuredTable<'_> {
                 return Err(Stop::OverBudget);
             }
         }
-        Ok(search.newest.filter(|_| !search.has_partitions_elsewhere))
+        Ok(search.into_sample())
     }
 }
 
 impl Search<'_> {
+    fn into_sample(mut self) -> Option<Sample> {
+        if self.partitions.is_complete {
+            self.seen += self
+                .partitions
+                .folders
+                .iter()
+                .copied()
+                .map(Wrapping)
+                .sum::<Wrapping<u64>>();
+        }
+        Some(Sample {
+            newest: self.newest.filter(|_| !self.has_partitions_elsewhere)?,
+            digest: self.seen.0,
+        })
+    }
+
     /// Inspects the latest folders of one timeline. `next_key` is the position of their children's key.
     async fn walk_back(
         &mut self,
@@ -191,6 +221,7 @@ impl Search<'_> {
                     !is_folder_marker(file) && !is_hidden(name)
                 });
             if page.is_last || level.has_files && level.names.is_empty() {
+                self.seen += digest(&(folder, &level.names));
                 return Ok(Some(level));
             }
         }
@@ -225,11 +256,9 @@ impl Search<'_> {
                 let is_data = file.size > 0
                     && !is_folder_marker(file)
                     && !is_out_of_reach(file, self.subject.table);
-                if is_data
-                    && newest < Some(file.modified)
-                    && self.is_in_a_partition(&format!("{}/{}", url.bucket, file.key))
-                {
-                    newest = Some(file.modified);
+                if is_data && self.is_in_a_partition(&format!("{}/{}", url.bucket, file.key)) {
+                    newest = newest.max(Some(file.modified));
+                    self.seen += digest(&(&file.key, file.size));
                 }
             }
             if page.is_last {
