@@ -23,8 +23,10 @@ use crate::head::Head;
 use crate::keywords::is_keyword;
 use crate::lexer::{Kind, Quoting, Token};
 use crate::names::names_in_table_places;
+use crate::normalize::normalize;
+use crate::parse::with_tree;
 use crate::statement::{Source, Statement, render};
-use crate::words::{is_wordlike, unquote};
+use crate::words::{Words, is_wordlike, unquote};
 use crate::{Dialect, Schemas, StatementKind, ViewEngine, quote_literal};
 use known_names::known_names;
 use numbers::structural_numbers;
@@ -77,7 +79,7 @@ pub fn redact(sql: &str) -> Redacted {
 
 /// Redacts a statement for Athena's own engine that failed, or that has not run yet.
 ///
-/// Only keywords, functions, names in a table's place and names that `schemas` knows stay.
+/// Only keywords, functions and names that `schemas` knows stay. If it parses, so do names in a table's place.
 pub fn redact_failed(sql: &str, default: &DatabaseName, schemas: &dyn Schemas) -> Redacted {
     redact_query(sql, Dialect::Athena, true, default, schemas)
 }
@@ -223,6 +225,11 @@ impl<'a> Redactor<'a> {
             .filter(|alias| alias.is_cte)
             .map(|alias| alias.name)
             .collect();
+        // In text that does not parse, `FROM` may be a word of a value, as in `subject = Letter from Smith`.
+        if !self.is_well_formed() {
+            tables = [&self.head.targets[..], &self.head.mentions].concat();
+            tables.retain(|name| name.iter().all(is_name));
+        }
         let parts = tables
             .into_iter()
             .chain(self.head.database.clone())
@@ -233,6 +240,12 @@ impl<'a> Redactor<'a> {
             kept.insert(unquote(name));
         }
         kept
+    }
+
+    fn is_well_formed(&self) -> bool {
+        let parses =
+            |body: Words<'_>| with_tree(&normalize(body.iter().copied()), |_| Some(())).is_some();
+        self.head.is_understood && self.head.body.is_none_or(parses)
     }
 
     /// A statement that ran gets a numbered name, so that its redacted text can still be traced.

@@ -6,6 +6,21 @@ use crate::redaction::{failed, shown};
 use crate::{LAKE, analyze, check_all, flows, shop};
 
 #[test]
+fn a_value_without_quotes_is_not_taken_for_a_table_because_of_a_word_in_it() {
+    for sql in [
+        "SELECT id FROM orders WHERE note = Letter from Zq",
+        "SELECT id FROM orders WHERE note = Invite to join Zq",
+        "SELECT id FROM orders WHERE note = Moved into Zq",
+        "SELECT Letter from Zq FROM orders",
+        "INSERT INTO orders VALUES (1, Oak table Zq)",
+        "SELEC Letter from Zq FROM orders",
+    ] {
+        let text = failed(sql).text;
+        assert!(!text.contains("Zq") && text.contains("orders"), "{text}");
+    }
+}
+
+#[test]
 fn an_alias_that_repeats_a_literal_goes_wherever_it_is_used() {
     let cases = [
         (
