@@ -9,7 +9,9 @@
 
 mod batch;
 mod ddl;
+mod file_log;
 mod index;
+mod layout;
 mod object_store;
 mod row;
 mod writer;

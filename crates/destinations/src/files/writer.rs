@@ -2,10 +2,10 @@
 //!
 //! A batch takes four steps: save the files' names in the checkpoint, write the files, write the index,
 //! and commit. After a failure between them, the next writer reads back the planned files that exist,
-//! and leaves their rows out.
+//! and leaves their rows out. Files of queries are also [logged](super::file_log) in the archive, in
+//! case the checkpoint is lost.
 
-use std::collections::HashMap;
-use std::io::BufReader;
+use std::collections::{HashMap, HashSet};
 
 use athena_agent_engine::Error;
 use athena_agent_engine::delivery::Feed;
@@ -13,17 +13,14 @@ use athena_agent_model::{HISTORY_KEPT, TableName, Time};
 use athena_agent_store::checkpoint::Topic;
 use athena_agent_store::digest;
 use chrono::NaiveDate;
-use flate2::read::GzDecoder;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::batch::Batch;
+use super::file_log::{FileLog, LogPosition};
 use super::index::Index;
-use super::row::{Archived, Row, WrittenRow};
-use super::{ObjectStore, blocking};
-
-const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+use super::row::{Archived, Row};
+use super::{ObjectStore, blocking, layout};
 
 /// What the checkpoint holds for one topic.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,6 +32,8 @@ pub(super) struct WriterState {
     /// Whether the archive may hold edges that are gone, and that could not be withdrawn yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub owes_withdrawals: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log: Option<LogPosition>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,6 +59,8 @@ struct Rows {
     found: Vec<FoundFile>,
     /// The events in the files that were found: a digest of each fingerprint, and its place in `found`.
     found_events: HashMap<i64, usize>,
+    /// The same digests for the events in logged files that the checkpoint may not cover.
+    logged_events: HashSet<i64>,
 }
 
 pub(super) struct Writer<'a, R> {
@@ -68,36 +69,36 @@ pub(super) struct Writer<'a, R> {
     /// Absent only while a blocking thread has it.
     rows: Option<Rows>,
     index_version: Option<String>,
+    /// Only queries have one. They alone can be read from AWS a second time.
+    log: Option<FileLog<'a>>,
     /// Planned files that do not exist. Their names are used again, so that a write which timed out
     /// cannot land later beside its own retry.
     missing: Vec<PlannedFile>,
     owes_withdrawals: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum ArchiveError {
-    #[error(
-        "{0} was written by an earlier try or by another agent: the next try takes that into account"
-    )]
-    Conflict(String),
-    #[error("{0} is damaged: delete it")]
-    Damaged(String),
-}
-
 impl<'a, R: Archived> Writer<'a, R> {
     /// Learns what earlier writers have left.
     pub async fn open(objects: &'a dyn ObjectStore, feed: &'a mut Feed<R>) -> Result<Self, Error> {
         let state: WriterState = feed.state();
+        let log = match feed.topic() {
+            Topic::Queries => {
+                Some(FileLog::open(objects, feed.origin(), state.log.unwrap_or_default()).await?)
+            }
+            _ => None,
+        };
         let mut writer = Self {
             rows: Some(Rows {
                 batch: Batch::new(feed.store().scratch_file()),
                 index: Index::default(),
                 found: Vec::new(),
                 found_events: HashMap::new(),
+                logged_events: HashSet::new(),
             }),
             objects,
             feed,
             index_version: None,
+            log,
             missing: Vec::new(),
             owes_withdrawals: state.owes_withdrawals,
         };
@@ -126,7 +127,17 @@ impl<'a, R: Archived> Writer<'a, R> {
     pub async fn add(&mut self, page: Vec<R>) -> Result<u64, Error> {
         let origin = self.feed.origin().clone();
         let now = self.feed.now();
+        let mut logged = Vec::new();
+        if let Some(log) = &mut self.log {
+            for record in &page {
+                logged.extend(
+                    log.uncovered_rows(record.filed_at(now).date_naive())
+                        .await?,
+                );
+            }
+        }
         self.with_rows(move |rows| {
+            rows.logged_events.extend(logged);
             let now = rows.index.next_archived_at(now);
             let new_rows = page.iter().filter_map(|record| {
                 let row = Row::new(record, &origin, now);
@@ -135,11 +146,14 @@ impl<'a, R: Archived> Writer<'a, R> {
                         rows.index
                             .insert(table, &row.fingerprint, record.has_edges(), now)
                     }
-                    None => rows
-                        .found_events
-                        .remove(&digest(&row.fingerprint))
-                        .map(|place| rows.found[place].planned.covered_rows += 1)
-                        .is_none(),
+                    None => {
+                        let event = digest(&row.fingerprint);
+                        let found = rows.found_events.remove(&event);
+                        if let Some(place) = found {
+                            rows.found[place].planned.covered_rows += 1;
+                        }
+                        !rows.logged_events.remove(&event) && found.is_none()
+                    }
                 };
                 is_new.then_some(row)
             });
@@ -154,22 +168,19 @@ impl<'a, R: Archived> Writer<'a, R> {
         let days = self.rows()?.batch.days();
         let new_files: Vec<_> = days.into_iter().map(|day| self.name_file(day)).collect();
         if !new_files.is_empty() {
-            let mut state: WriterState = self.feed.state();
-            state
-                .files
-                .retain(|planned| new_files.iter().all(|new| new.name != planned.name));
-            state.files.extend(new_files.iter().cloned());
-            self.feed.save_state(&state).await?;
+            self.plan(&new_files).await?;
         }
         for file in &new_files {
             let day = file.day;
             let content = self.with_rows(move |rows| rows.batch.compress(day)).await?;
-            self.write(&file_key::<R>(file), content, None).await?;
+            let key = layout::file_key(R::KIND, day, &file.name);
+            layout::write(self.objects, &key, content, None).await?;
         }
         self.write_index().await?;
         let state = WriterState {
             files: self.files_still_needed()?,
             owes_withdrawals: self.owes_withdrawals,
+            log: self.log.as_ref().map(|log| log.position),
         };
         self.feed.set_state(&state);
         self.feed.commit().await?;
@@ -177,6 +188,24 @@ impl<'a, R: Archived> Writer<'a, R> {
         let written = std::mem::replace(&mut self.rows()?.batch, next);
         self.feed.count_accepted(written.rows());
         Ok(written.bytes())
+    }
+
+    /// Saves the names of the files that are about to be written.
+    async fn plan(&mut self, new_files: &[PlannedFile]) -> Result<(), Error> {
+        let mut state: WriterState = self.feed.state();
+        state
+            .files
+            .retain(|planned| new_files.iter().all(|new| new.name != planned.name));
+        state.files.extend_from_slice(new_files);
+        let Some(log) = &mut self.log else {
+            return self.feed.save_state(&state).await;
+        };
+        for file in new_files {
+            log.add(file.day, &file.name);
+        }
+        state.log = Some(log.position);
+        self.feed.save_state(&state).await?;
+        log.save(self.feed.now()).await
     }
 
     /// A new store reads history in pieces, so the rows of a file that was found can come many
@@ -211,18 +240,17 @@ impl<'a, R: Archived> Writer<'a, R> {
     }
 
     async fn read_back(&mut self, planned: PlannedFile) -> Result<(), Error> {
-        let key = file_key::<R>(&planned);
+        let key = layout::file_key(R::KIND, planned.day, &planned.name);
         let Some(object) = self.objects.read(&key).await? else {
             self.missing.push(planned);
             return Ok(());
         };
-        let place = self.place(&key);
+        let place = layout::place(self.objects, &key);
         let holds_state = self.index_key().is_some();
         self.with_rows(move |rows| {
-            let lines = BufReader::new(GzDecoder::new(object.content.as_slice()));
             let mut events = 0;
-            for row in serde_json::Deserializer::from_reader(lines).into_iter::<WrittenRow>() {
-                let row = row.map_err(|_| Error::external(ArchiveError::Damaged(place.clone())))?;
+            for row in layout::rows_of(&object.content, place) {
+                let row = row?;
                 if let Some(table) = row.table().filter(|_| holds_state) {
                     rows.index
                         .insert(&table, &row.fingerprint, row.has_edges(), row.archived_at);
@@ -250,12 +278,7 @@ impl<'a, R: Archived> Writer<'a, R> {
             Topic::WriteLineage => "write-lineage",
             Topic::Catalog | Topic::Changes | Topic::Queries => return None,
         };
-        let origin = self.feed.origin();
-        let connection = utf8_percent_encode(&origin.connection_id, ESCAPED_IN_KEYS);
-        Some(format!(
-            "_index/{}/{connection}.{topic}.json.gz",
-            origin.instance
-        ))
+        Some(layout::index_key(self.feed.origin(), topic))
     }
 
     async fn read_index(&mut self) -> Result<(), Error> {
@@ -266,7 +289,7 @@ impl<'a, R: Archived> Writer<'a, R> {
             return Ok(());
         };
         self.index_version = Some(object.version);
-        let place = self.place(&key);
+        let place = layout::place(self.objects, &key);
         self.with_rows(move |rows| {
             rows.index = Index::decode(&object.content).unwrap_or_else(|_| {
                 tracing::warn!("{place} is damaged and will be replaced, so unchanged tables may get a second row");
@@ -288,32 +311,10 @@ impl<'a, R: Archived> Writer<'a, R> {
         };
         if let Some(content) = self.with_rows(encode).await? {
             let over = self.index_version.take();
-            self.index_version = Some(self.write(&key, content, over.as_deref()).await?);
+            self.index_version =
+                Some(layout::write(self.objects, &key, content, over.as_deref()).await?);
         }
         Ok(())
-    }
-
-    /// Gives the file's new version.
-    async fn write(
-        &self,
-        key: &str,
-        content: Vec<u8>,
-        over: Option<&str>,
-    ) -> Result<String, Error> {
-        // gzip ends with the checksum and the length of what it holds.
-        let trailer = content.last_chunk::<8>().copied();
-        if let Some(version) = self.objects.write(key, content, over).await? {
-            return Ok(version);
-        }
-        // A write whose reply was lost conflicts with its own retry.
-        match self.objects.read(key).await? {
-            Some(object) if object.content.last_chunk().copied() == trailer => Ok(object.version),
-            _ => Err(Error::external(ArchiveError::Conflict(self.place(key)))),
-        }
-    }
-
-    fn place(&self, key: &str) -> String {
-        format!("{}/{key}", self.objects.address())
     }
 
     fn rows(&mut self) -> Result<&mut Rows, Error> {
@@ -331,10 +332,6 @@ impl<'a, R: Archived> Writer<'a, R> {
     }
 }
 
-fn file_key<R: Archived>(file: &PlannedFile) -> String {
-    format!("{}/day={}/{}.jsonl.gz", R::KIND, file.day, file.name)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -344,6 +341,7 @@ mod tests {
         let stored = serde_json::json!({
             "files": [{"day": "2026-12-01", "name": "a", "plannedAt": "2026-12-01T12:00:01Z", "coveredRows": 3}],
             "owesWithdrawals": true,
+            "log": {"last": 7, "checkThrough": 5},
         });
         let read: WriterState = serde_json::from_value(stored.clone()).unwrap();
         assert_eq!(serde_json::to_value(read).unwrap(), stored);

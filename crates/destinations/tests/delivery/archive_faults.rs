@@ -1,11 +1,11 @@
-//! Whatever fails, and whenever the store is lost, the archive ends with each row once.
+//! Whatever fails, and whenever the store or the checkpoint is lost, the archive ends with each row once.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use athena_agent_destinations::files::{Files, Folder, Object, ObjectStore};
-use athena_agent_engine::Error;
+use athena_agent_engine::{Error, MemoryCheckpoint};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -41,7 +41,7 @@ fn flaky(root: &Path, next_fault: impl FnMut() -> Option<Fault> + Send + 'static
     Arc::new(Files::new("archive", objects))
 }
 
-/// Fails the writes in this order, and then no more.
+/// Fails the writes in this order, and then no more. A batch of queries starts with a write of its log.
 fn failing(root: &Path, faults: Vec<Option<Fault>>) -> Arc<Files> {
     let mut faults = faults.into_iter();
     flaky(root, move || faults.next().flatten())
@@ -105,7 +105,7 @@ fn sorted_numbers(root: &Path, kind: &str, field: &str) -> Vec<i64> {
 #[tokio::test]
 async fn rows_that_a_new_store_reads_much_later_are_still_recognised() {
     let folder = TempDir::new().unwrap();
-    let archive = failing(folder.path(), vec![None, Some(Fault::ReplyLost)]);
+    let archive = failing(folder.path(), vec![None, None, Some(Fault::ReplyLost)]);
     let mut rig = Rig::new();
     add_queries(&rig, 0..6);
     rig.deliver(&archive).await.unwrap_err();
@@ -127,9 +127,35 @@ async fn rows_that_a_new_store_reads_much_later_are_still_recognised() {
 }
 
 #[tokio::test]
+async fn a_checkpoint_that_is_restored_or_lost_repeats_no_query() {
+    let folder = TempDir::new().unwrap();
+    let archive = failing(folder.path(), Vec::new());
+    let mut rig = Rig::new();
+    add_queries(&rig, 0..2);
+    rig.deliver(&archive).await.unwrap();
+    let backup = rig.checkpoint_json().await;
+    add_queries(&rig, 2..5);
+    rig.deliver(&archive).await.unwrap();
+
+    rig.checkpoint = MemoryCheckpoint::holding(backup);
+    add_queries(&rig, [5]);
+    rig.deliver(&archive).await.unwrap();
+    let archived = || sorted_numbers(folder.path(), "queries", "query_id");
+    assert_eq!(archived(), Vec::from_iter(0..6));
+
+    rig.checkpoint = MemoryCheckpoint::default();
+    rig.lose_store();
+    for id in (0..7).rev() {
+        add_queries(&rig, [id]);
+        rig.deliver(&archive).await.unwrap();
+    }
+    assert_eq!(archived(), Vec::from_iter(0..7));
+}
+
+#[tokio::test]
 async fn a_write_that_lands_after_its_timeout_is_no_second_copy() {
     let folder = TempDir::new().unwrap();
-    let archive = failing(folder.path(), vec![Some(Fault::Late)]);
+    let archive = failing(folder.path(), vec![None, Some(Fault::Late)]);
     let mut rig = Rig::new();
     add_queries(&rig, [0]);
     rig.deliver(&archive).await.unwrap_err();

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::archive::rows;
 use crate::events::{add_insert, destination, query_id, settings};
-use crate::rig::{Rig, start_time};
+use crate::rig::{Rig, insert, start_time};
 
 /// Each file of `_index/` for [`Rig::put_shop`], by its name. Never write it anew.
 const INDEX: &str = concat!(
@@ -46,6 +46,28 @@ async fn an_index_of_version_1_tells_what_the_archive_holds() {
     let [withdrawal] = rows(folder.path(), "lineage").try_into().unwrap();
     assert_eq!(withdrawal["table"], "top");
     assert_eq!(withdrawal["archived_at"], "2026-12-01T12:00:01.001Z");
+}
+
+#[tokio::test]
+async fn a_log_of_version_1_names_the_files_that_hold_queries() {
+    let folder = TempDir::new().unwrap();
+    let archive = Arc::new(Files::new("archive", Folder::new(folder.path())));
+    let new_rig = || {
+        let rig = Rig::new();
+        rig.add_query(&insert("q1", "mart.revenue", 1));
+        rig
+    };
+    new_rig().deliver(&archive).await.unwrap();
+    let day = folder.path().join("queries/day=2026-12-01");
+    let written = fs::read_dir(&day).unwrap().next().unwrap().unwrap();
+    fs::rename(written.path(), day.join("first.jsonl.gz")).unwrap();
+    let log = "_index/123456789012.eu-west-1/lake.queries.json.gz";
+    let file = File::create(folder.path().join(log)).unwrap();
+    let content = json!([{"number": 1, "day": "2026-12-01", "name": "first"}]);
+    serde_json::to_writer(GzEncoder::new(file, Compression::fast()), &content).unwrap();
+
+    new_rig().deliver(&archive).await.unwrap();
+    assert_eq!(rows(folder.path(), "queries").len(), 1);
 }
 
 #[tokio::test]

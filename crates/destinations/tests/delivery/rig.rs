@@ -25,7 +25,7 @@ pub struct Rig {
     pub now: Time,
     /// False for a daemon, which lets rows gather.
     pub flush: bool,
-    checkpoint: MemoryCheckpoint,
+    pub checkpoint: MemoryCheckpoint,
 }
 
 pub fn start_time() -> Time {

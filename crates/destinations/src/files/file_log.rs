@@ -1,0 +1,129 @@
+//! Lists, in the archive itself, the files of queries that one connection has written.
+//!
+//! A checkpoint that was lost, or restored from a backup, gives queries again that the archive has.
+//! The log shows that, and names the files in which to look for them.
+
+use std::collections::BTreeSet;
+use std::io::{BufReader, Write};
+
+use athena_agent_engine::Error;
+use athena_agent_engine::delivery::Origin;
+use athena_agent_model::{HISTORY_KEPT, Query, Time};
+use athena_agent_store::digest;
+use chrono::{NaiveDate, TimeDelta};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+
+use super::row::Archived;
+use super::{ObjectStore, blocking, layout};
+
+pub(super) struct FileLog<'a> {
+    objects: &'a dyn ObjectStore,
+    key: String,
+    version: Option<String>,
+    /// Oldest first. A file is logged before it is written, so it may not exist.
+    files: Vec<LoggedFile>,
+    pub position: LogPosition,
+    checked_days: BTreeSet<NaiveDate>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LoggedFile {
+    /// It rises with each file.
+    number: u64,
+    day: NaiveDate,
+    name: String,
+}
+
+/// What a checkpoint knows of the log, by the files' numbers.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct LogPosition {
+    /// The last file that it knows of.
+    last: u64,
+    /// The files up to this one may hold queries that the checkpoint does not cover.
+    check_through: u64,
+}
+
+impl<'a> FileLog<'a> {
+    /// Reads the log, and compares it with the checkpoint's `position`.
+    pub async fn open(
+        objects: &'a dyn ObjectStore,
+        origin: &Origin,
+        mut position: LogPosition,
+    ) -> Result<Self, Error> {
+        let key = layout::index_key(origin, Query::KIND);
+        let stored = objects.read(&key).await?;
+        let mut files: Vec<LoggedFile> = Vec::new();
+        if let Some(stored) = &stored {
+            let json = BufReader::new(GzDecoder::new(stored.content.as_slice()));
+            files = serde_json::from_reader(json).unwrap_or_else(|_| {
+                let place = layout::place(objects, &key);
+                tracing::warn!("{place} is damaged and will be replaced");
+                Vec::new()
+            });
+        }
+        if let Some(unknown) = files.last().filter(|file| file.number > position.last) {
+            position.last = unknown.number;
+            position.check_through = unknown.number;
+        }
+        Ok(Self {
+            objects,
+            key,
+            version: stored.map(|stored| stored.version),
+            files,
+            position,
+            checked_days: BTreeSet::new(),
+        })
+    }
+
+    /// A digest of the fingerprint of each query of this day that the checkpoint may not cover.
+    /// It gives each day's only once.
+    pub async fn uncovered_rows(&mut self, day: NaiveDate) -> Result<Vec<i64>, Error> {
+        let mut digests = Vec::new();
+        if !self.checked_days.insert(day) {
+            return Ok(digests);
+        }
+        let last = self.position.check_through;
+        for file in (self.files.iter()).filter(|file| file.day == day && file.number <= last) {
+            let key = layout::file_key(Query::KIND, day, &file.name);
+            let Some(object) = self.objects.read(&key).await? else {
+                continue;
+            };
+            let place = layout::place(self.objects, &key);
+            let read = move || {
+                let rows = layout::rows_of(&object.content, place);
+                rows.map(|row| Ok(digest(&row?.fingerprint))).collect()
+            };
+            digests.extend(blocking::<Vec<_>>(read).await?);
+        }
+        Ok(digests)
+    }
+
+    /// Adds a file, unless an earlier try has. Save the position in the checkpoint before the log.
+    pub fn add(&mut self, day: NaiveDate, name: &str) {
+        if self.files.iter().all(|file| file.name != name) {
+            self.position.last += 1;
+            self.files.push(LoggedFile {
+                number: self.position.last,
+                day,
+                name: name.to_owned(),
+            });
+        }
+    }
+
+    /// Writes it, less the files whose queries Athena no longer has.
+    pub async fn save(&mut self, now: Time) -> Result<(), Error> {
+        let oldest = (now - HISTORY_KEPT - TimeDelta::days(1)).date_naive();
+        self.files.retain(|file| file.day >= oldest);
+        let json = serde_json::to_vec(&self.files).map_err(Error::external)?;
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&json).map_err(Error::external)?;
+        let content = encoder.finish().map_err(Error::external)?;
+        let over = self.version.as_deref();
+        self.version = Some(layout::write(self.objects, &self.key, content, over).await?);
+        Ok(())
+    }
+}
