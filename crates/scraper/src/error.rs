@@ -91,6 +91,12 @@ impl Error {
         self
     }
 
+    /// Puts what matters most before the cause.
+    pub(crate) fn with_lead(mut self, lead: &str) -> Self {
+        self.cause = format!("{lead}. {}", self.cause);
+        self
+    }
+
     pub(crate) fn with_denial(mut self, denial: Option<Denial>) -> Self {
         self.denial = denial;
         self

@@ -207,7 +207,9 @@ fn without_reply<E: StdError + Send + Sync + 'static>(
         )
     };
     let chain = || successors(error.source(), |&cause| cause.source());
-    let causes: Vec<String> = chain().map(ToString::to_string).dedup().collect();
+    let mut causes: Vec<String> = chain().map(ToString::to_string).dedup().collect();
+    // The SDK's metadata prints as a Rust struct, and repeats the code and message of the cause before it.
+    causes.retain(|cause| !cause.starts_with("Error {"));
     let text = causes.join(": ");
     if chain().any(|cause| cause.is::<PlainHttpRefused>()) {
         return failed(ErrorKind::Invalid, &PlainHttpRefused.to_string());
