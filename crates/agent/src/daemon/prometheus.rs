@@ -112,7 +112,7 @@ fn of_connections(status: &Status) -> Vec<Row> {
         (
             "connection_ready",
             Gauge,
-            "Whether the last run of each of its cycles ended well.",
+            "Whether it can read AWS and, if it has destinations, reach one.",
             ready,
         ),
         (
