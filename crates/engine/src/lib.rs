@@ -43,7 +43,7 @@ pub use checkpoints::{CheckpointStorage, Checkpoints, MemoryCheckpoint};
 pub use connection::{Connection, Settings};
 pub use counters::{Counters, Counts};
 pub use error::{BoxError, Error, SourceError, SourceErrorKind, error_chain};
-pub use history::workgroups_to_read;
+pub use history::{WantedWorkgroups, wanted_workgroups};
 pub use limits::Limits;
 pub use lineage::downstream_of;
 pub use lookups::{first_out_of_scope, redact_unrun};

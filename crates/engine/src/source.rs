@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use athena_agent_model::{
-    DatabaseName, Execution, Pattern, PreparedStatement, Table, TableName, Time,
+    DatabaseName, Execution, Pattern, PreparedStatement, Table, TableName, Time, Workgroup,
 };
 use athena_agent_sql::ViewEngine;
 use athena_agent_store::{ListingState, Measurement, Store, TableShape, UnmeasuredTable};
@@ -54,7 +54,7 @@ pub trait Source: Send + Sync {
     ) -> BoxStream<'_, (TableName, Result<Measured, SourceError>)>;
 
     /// The workgroups that run SQL.
-    async fn workgroups(&self) -> Result<Vec<String>, SourceError>;
+    async fn workgroups(&self) -> Result<Vec<Workgroup>, SourceError>;
 
     /// A page of a workgroup's query ids, newest first. An expired `token` is `Invalid`.
     async fn query_ids(

@@ -18,6 +18,8 @@ pub struct Coverage {
     pub queries: Option<Period>,
     /// What history could not be read from, such as `workgroup finance`.
     pub unreadable: Vec<String>,
+    /// The workgroups of IAM Identity Center. No grant lets a role read them, so they are no fault to mend.
+    pub identity_center_workgroups: Vec<String>,
     /// The period in which it has watched the catalog for changes.
     pub changes: Option<Period>,
     /// When the tables were last measured.
@@ -25,6 +27,13 @@ pub struct Coverage {
 }
 
 impl Coverage {
+    /// Everything whose queries the store lacks, such as `workgroup finance`.
+    pub fn missing_history(&self) -> Vec<String> {
+        let identity_center = self.identity_center_workgroups.iter();
+        let labels = identity_center.map(|name| format!("workgroup {name} (IAM Identity Center)"));
+        self.unreadable.iter().cloned().chain(labels).collect()
+    }
+
     /// The part of `period` of which the store holds every query.
     pub fn complete_part(&self, period: &Period) -> Option<Period> {
         let queries = self.queries.as_ref()?;
@@ -58,6 +67,7 @@ pub fn coverage(store: &Transaction<'_>) -> Result<Coverage, Error> {
             start..last.max(start)
         }),
         unreadable: history.unreadable.into_iter().collect(),
+        identity_center_workgroups: history.identity_center_workgroups.into_iter().collect(),
         measured_at: collected.get(&Cycle::Metrics).copied(),
     })
 }

@@ -4,6 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DEFAULT_CATALOG, DatabaseName, QueryStatus, Time};
 
+/// A workgroup that runs SQL.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Workgroup {
+    /// Its name.
+    pub name: String,
+    /// If so, only the users who are assigned to it can read its history, and no role can.
+    pub uses_identity_center: bool,
+}
+
 /// A query, finished or not. Its text and its failure's message are not redacted.
 #[derive(Clone, Default)]
 pub struct Execution {

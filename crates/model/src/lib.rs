@@ -21,7 +21,7 @@ mod type_parser;
 pub use change::{Affected, Change, ChangeKind};
 pub use client::{Client, ClientName, Dbt};
 pub use data_type::{DataType, Field, backquoted};
-pub use execution::{Execution, Failure, PreparedStatement, Timings};
+pub use execution::{Execution, Failure, PreparedStatement, Timings, Workgroup};
 pub use lineage::{ColumnFlow, Lineage, LineageSource, Upstream};
 pub use metrics::{Absences, Metrics, Reason, StorageHealth};
 pub use name::{DEFAULT_CATALOG, DatabaseName, TableName};

@@ -73,7 +73,7 @@ impl<W: io::Write> OverviewWriter<W> {
             name: name.map(str::to_owned),
             instance: report.instance.clone(),
             period: report.period.clone(),
-            is_complete: report.is_complete && report.coverage.unreadable.is_empty(),
+            is_complete: report.is_complete && report.coverage.missing_history().is_empty(),
             spend: report.spending.total,
             findings: report.findings.count,
             urgent_finding: urgent.map(|(finding, _)| text::title(finding.kind.label())),

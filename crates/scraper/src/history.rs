@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use athena_agent_model::PreparedStatement;
+use athena_agent_model::{PreparedStatement, Workgroup};
 use aws_sdk_athena::operation::batch_get_query_execution::BatchGetQueryExecutionOutput;
 use futures::stream::{BoxStream, StreamExt};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
@@ -131,21 +131,23 @@ impl Scraper {
 }
 
 impl History {
-    /// The workgroups that run SQL, disabled ones included. Those of IAM Identity Center are left
-    /// out, because only a user who is assigned to one can read it.
-    pub async fn workgroups(&self) -> Result<Vec<String>, Error> {
+    /// The workgroups that run SQL, disabled ones included.
+    pub async fn workgroups(&self) -> Result<Vec<Workgroup>, Error> {
         let groups = self.scraper.list_workgroups().await?;
         let mut engines = self.engines.lock();
-        let mut readable = Vec::new();
+        let mut found = Vec::new();
         for group in groups {
             let engine = Engine::of(group.engine_version()).unwrap_or(Engine::Trino);
             let Some(name) = group.name else { continue };
             engines.insert(name.clone(), engine);
-            if engine != Engine::Spark && group.identity_center_application_arn.is_none() {
-                readable.push(name);
+            if engine != Engine::Spark {
+                found.push(Workgroup {
+                    name,
+                    uses_identity_center: group.identity_center_application_arn.is_some(),
+                });
             }
         }
-        Ok(readable)
+        Ok(found)
     }
 
     /// A workgroup's query ids, from the newest or from an earlier [`IdPage::next`].

@@ -106,6 +106,8 @@ pub struct HistoryStatus {
     pub queries_lost_before: Option<Time>,
     /// What the last pass could not read for a lasting reason, such as `workgroup finance`.
     pub unreadable: BTreeSet<String>,
+    /// The workgroups that the last pass left out, since only their users can read them.
+    pub identity_center_workgroups: BTreeSet<String>,
     /// Whether the last pass was refused the list of workgroups.
     pub is_workgroup_list_partial: bool,
     /// Whether the last pass meant to read every workgroup of the account.

@@ -13,7 +13,7 @@ use athena_agent_engine::source::{
     Discovery, Executions, IdPage, Measured, QueryStart, QueryStarts, TablePage, VersionPage,
 };
 use athena_agent_engine::{Source, SourceError, SourceErrorKind};
-use athena_agent_model::{DatabaseName, PreparedStatement, TableName, Time};
+use athena_agent_model::{DatabaseName, PreparedStatement, TableName, Time, Workgroup};
 use athena_agent_scraper::{self as scraper, ErrorKind, History, Scraper, Settings};
 use athena_agent_store::{
     ConnectionFolder, Measurement, SqliteReaderState, Store, UnmeasuredTable,
@@ -141,7 +141,7 @@ impl Source for AwsSource {
             .boxed()
     }
 
-    async fn workgroups(&self) -> Result<Vec<String>, SourceError> {
+    async fn workgroups(&self) -> Result<Vec<Workgroup>, SourceError> {
         self.history()
             .await?
             .workgroups()

@@ -14,14 +14,21 @@ async fn scraper_of(lake: Lake) -> (Aws, Scraper) {
 }
 
 #[tokio::test]
-async fn discovery_passes_over_spark_and_identity_center() {
+async fn discovery_passes_over_spark_and_marks_identity_center() {
     let mut lake = Lake::empty();
     lake.put_workgroup("duck", WorkGroup::DuckDb);
     lake.put_workgroup("notebooks", WorkGroup::Spark);
     lake.put_workgroup("people", WorkGroup::IdentityCenter);
     let (_aws, scraper) = scraper_of(lake).await;
     let history = scraper.history().await.unwrap();
-    assert_eq!(history.workgroups().await.unwrap(), ["duck", "primary"]);
+    let workgroups = history.workgroups().await.unwrap();
+    let found = workgroups
+        .iter()
+        .map(|it| (&*it.name, it.uses_identity_center));
+    assert_eq!(
+        Vec::from_iter(found),
+        [("duck", false), ("people", true), ("primary", false)]
+    );
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use athena_agent_sandbox::{AwsFault, Lake, Query, parquet_file};
+use athena_agent_sandbox::{AwsFault, Lake, Query, WorkGroup, parquet_file};
 use chrono::Utc;
 use serde_json::{Value, json};
 
@@ -158,6 +158,19 @@ async fn check_fails_where_footers_are_asked_for_and_denied() {
         .exits(1)
         .says("FAIL lake footers")
         .says("s3:GetObject");
+}
+
+#[tokio::test]
+async fn a_workgroup_that_no_role_can_read_is_named_and_is_no_failure() {
+    let mut lake = Lake::generated(1, 1);
+    lake.put_workgroup("people", WorkGroup::IdentityCenter);
+    let rig = Rig::new(lake).await;
+    for command in [&["check"][..], &["show", "costs"]] {
+        let outcome = rig.execute(command).await.exits(0);
+        let said = outcome.stdout + &outcome.stderr;
+        let is_named = |line: &str| line.contains("people") && line.contains("IAM Identity Center");
+        assert!(said.lines().any(is_named), "{said}");
+    }
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ use identity::IdentityFinder;
 pub(crate) use prepared::SeenPrepares;
 use prepared::StatementFinder;
 use scan::Scan;
-pub use workgroups::workgroups_to_read;
+pub use workgroups::{WantedWorkgroups, wanted_workgroups};
 
 use crate::collection::Collection;
 use crate::{Error, SourceError, SourceErrorKind, lineage, lookups};

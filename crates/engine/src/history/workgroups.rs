@@ -10,40 +10,58 @@ use super::window::{self, OVERLAP};
 use crate::collection::Collection;
 use crate::{Counters, Error, Settings, Source, SourceError, SourceErrorKind};
 
-/// The workgroups that the config asks for. They are listed only if it has a pattern.
-pub async fn workgroups_to_read(
+/// The workgroups that the config asks for.
+#[derive(Default)]
+pub struct WantedWorkgroups {
+    /// Those to read.
+    pub to_read: BTreeSet<String>,
+    /// Those of IAM Identity Center, which no role can read.
+    pub identity_center: BTreeSet<String>,
+}
+
+/// Finds the workgroups that the config asks for. They are listed only if it has a pattern.
+pub async fn wanted_workgroups(
     source: &dyn Source,
     settings: &Settings,
     counters: &Counters,
-) -> Result<BTreeSet<String>, SourceError> {
+) -> Result<WantedWorkgroups, SourceError> {
     let policy = &settings.policy;
     let named = policy
         .workgroups
         .iter()
         .filter_map(Pattern::exact)
         .map(str::to_owned);
+    let mut wanted = WantedWorkgroups::default();
     if policy
         .workgroups
         .iter()
         .all(|pattern| pattern.exact().is_some())
     {
-        return Ok(named.collect());
+        wanted.to_read.extend(named);
+        return Ok(wanted);
     }
-    let candidates = match source.workgroups().await {
-        Ok(all) => all,
+    match source.workgroups().await {
+        Ok(all) => {
+            for workgroup in all {
+                match workgroup.uses_identity_center {
+                    true => wanted.identity_center.insert(workgroup.name),
+                    false => wanted.to_read.insert(workgroup.name),
+                };
+            }
+        }
         Err(error) if error.kind == SourceErrorKind::Denied => {
             counters.add_problem(&format!(
                 "{error}; or name the workgroups in `query_logs.workgroups`"
             ));
-            named.chain([settings.own_workgroup.clone()]).collect()
+            wanted.to_read.extend(named);
+            wanted.to_read.insert(settings.own_workgroup.clone());
         }
         Err(error) => return Err(error),
-    };
-    let wanted: BTreeSet<_> = candidates
-        .into_iter()
-        .filter(|name| policy.reads_workgroup(name))
-        .collect();
-    if wanted.is_empty() {
+    }
+    for names in [&mut wanted.to_read, &mut wanted.identity_center] {
+        names.retain(|name| policy.reads_workgroup(name));
+    }
+    if wanted.to_read.is_empty() {
         tracing::warn!("no workgroup matches `query_logs.workgroups`, so no history is read");
     }
     Ok(wanted)
@@ -54,7 +72,10 @@ pub(super) async fn windows(
     collection: &Collection,
 ) -> Result<BTreeMap<String, HistoryWindow>, Error> {
     let problems_before = collection.counters.counts().unreadable;
-    let names = workgroups_to_read(
+    let WantedWorkgroups {
+        to_read: names,
+        identity_center,
+    } = wanted_workgroups(
         collection.source(),
         collection.settings(),
         &collection.counters,
@@ -110,6 +131,7 @@ pub(super) async fn windows(
     record_coverage(
         collection,
         unseen.cloned().collect(),
+        identity_center,
         has_all_names,
         lost_before,
     )
@@ -137,6 +159,7 @@ pub(super) async fn windows(
 async fn record_coverage(
     collection: &Collection,
     unseen_workgroups: Vec<String>,
+    identity_center: BTreeSet<String>,
     has_all_names: bool,
     lost_before: Option<Time>,
 ) -> Result<(), Error> {
@@ -152,6 +175,7 @@ async fn record_coverage(
             status.new_workgroups.extend(unseen_workgroups);
         }
         status.wanted_every_workgroup = wants_all && has_all_names;
+        status.identity_center_workgroups = identity_center;
         status.is_workgroup_list_partial = !has_all_names;
         status.queries_lost_before = status.queries_lost_before.max(lost_before);
     };

@@ -103,6 +103,10 @@ fn why_history_is_partial(
         .is_workgroup_list_partial
     {
         Some("the workgroups cannot be listed: grant `athena:ListWorkGroups`".to_owned())
+    } else if let Some(name) = coverage.identity_center_workgroups.first() {
+        Some(format!(
+            "workgroup {name} uses IAM Identity Center, so no role can read its queries, and they may read any table"
+        ))
     } else {
         let unreadable = coverage.unreadable.first();
         unreadable.map(|name| {

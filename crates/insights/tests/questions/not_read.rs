@@ -259,4 +259,12 @@ fn it_is_not_applied_where_some_queries_are_out_of_sight() {
         &with_status(|status| _ = status.unreadable.insert("workgroup bi".to_owned())),
         "workgroup bi",
     );
+    assert_unchecked(
+        &with_status(|status| {
+            _ = status
+                .identity_center_workgroups
+                .insert("people".to_owned())
+        }),
+        "workgroup people uses IAM Identity Center",
+    );
 }

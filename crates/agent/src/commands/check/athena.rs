@@ -1,9 +1,7 @@
 //! Tries Athena: each workgroup's history, and what running SQL needs.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result, bail, ensure};
-use athena_agent_engine::{Counters, workgroups_to_read};
+use athena_agent_engine::{Counters, WantedWorkgroups, wanted_workgroups};
 use athena_agent_model::Identity;
 use athena_agent_scraper::S3Url;
 use chrono::TimeDelta;
@@ -14,19 +12,28 @@ use super::verdicts::Verdicts;
 impl Checker<'_> {
     pub(super) async fn check_workgroups(&self, verdicts: &mut Verdicts) -> Result<()> {
         let engine = &self.connection.engine;
-        let mut names = BTreeSet::new();
+        let mut wanted = WantedWorkgroups::default();
         let list = async {
             let counters = Counters::default();
-            names = workgroups_to_read(&*engine.source, &engine.settings, &counters).await?;
+            wanted = wanted_workgroups(&*engine.source, &engine.settings, &counters).await?;
             ensure!(
                 counters.counts().unreadable == 0,
                 "grant `athena:ListWorkGroups`, or name them in `query_logs.workgroups`"
             );
-            ensure!(!names.is_empty(), "none matches `query_logs.workgroups`");
-            Ok(format!("{} to read", names.len()))
+            ensure!(
+                !wanted.to_read.is_empty(),
+                "none matches `query_logs.workgroups`"
+            );
+            Ok(format!("{} to read", wanted.to_read.len()))
         };
         verdicts.probe(&self.label("workgroups"), list).await?;
-        for name in names {
+        for name in wanted.identity_center {
+            let warning = format!(
+                "{name} uses IAM Identity Center, so no role can read it: its queries, costs and lineage are left out"
+            );
+            verdicts.print("warn", &self.label("workgroup"), &warning)?;
+        }
+        for name in wanted.to_read {
             let read = async {
                 let ids = engine.source.query_ids(&name, None).await?.ids;
                 engine

@@ -4,7 +4,6 @@ use athena_agent_engine::Counts;
 use athena_agent_insights::{Coverage, Period};
 use athena_agent_model::Time;
 use chrono::TimeDelta;
-use itertools::Itertools;
 
 use super::Viewer;
 
@@ -20,9 +19,12 @@ impl Viewer<'_> {
                 unreadable: 1,
                 ..Counts::default()
             });
+        }
+        let missing = known.missing_history();
+        if !missing.is_empty() {
             text += &format!(
                 " It lacks the history of {}, which cannot be read.",
-                known.unreadable.iter().join(", ")
+                missing.join(", ")
             );
         }
         _ = self.note.set(text);

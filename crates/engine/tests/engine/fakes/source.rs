@@ -12,7 +12,7 @@ use athena_agent_engine::source::{
 use athena_agent_engine::{Source, SourceError};
 use athena_agent_model::{
     Constraint, ConstraintKind, DEFAULT_CATALOG, DatabaseName, HISTORY_KEPT, Metrics, Object,
-    ObjectKind, Scope, Table, TableName, Tag, Time,
+    ObjectKind, Scope, Table, TableName, Tag, Time, Workgroup,
 };
 use athena_agent_sql::ViewEngine;
 use athena_agent_store::{ListingState, Measurement, TableShape, UnmeasuredTable};
@@ -175,11 +175,16 @@ impl Source for FakeSource {
         stream::iter(tables).then(measure).boxed()
     }
 
-    async fn workgroups(&self) -> Result<Vec<String>, SourceError> {
+    async fn workgroups(&self) -> Result<Vec<Workgroup>, SourceError> {
         self.world.call(Call::Workgroups, "workgroups").await?;
         let state = self.world.state();
         let used = state.queries.iter().map(|query| query.workgroup.clone());
-        Ok(super::distinct(used.chain(["primary".to_owned()])))
+        let names = super::distinct(used.chain(["primary".to_owned()]));
+        let workgroup = |name| Workgroup {
+            name,
+            uses_identity_center: false,
+        };
+        Ok(names.into_iter().map(workgroup).collect())
     }
 
     /// A token is its generation and the last id of its page.
