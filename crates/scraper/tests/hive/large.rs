@@ -159,6 +159,40 @@ async fn data_that_goes_between_listings_never_leaves_the_old_size() {
 }
 
 #[tokio::test]
+async fn a_first_partition_that_is_dropped_among_many_starts_a_listing() {
+    for is_only_unregistered in [true, false] {
+        let mut lake = Lake::empty();
+        let keys = ["year", "month", "day"];
+        put_table(&mut lake, "t", &keys, json!({}));
+        let days = itertools::iproduct!(2019..=2020, 10..=12, 10..=19);
+        let folders = days.map(|(year, month, day)| format!("year={year}/month={month}/day={day}"));
+        let folders: Vec<_> = folders.collect();
+        folders.iter().for_each(|folder| add(&mut lake, folder, 0));
+        fill(&mut lake, &folders[1], 60);
+        let mut rig = with_small_pages(lake).await;
+        rig.settings.calls_per_table = 500;
+        let size = 60 + 60 * PAGE as u64;
+        for _ in 0..2 {
+            assert_eq!(rig.numbers().await, (None, Some(size), Some(0)));
+        }
+        assert!(rig.lists() <= 10, "{:?}", rig.aws.calls());
+
+        if is_only_unregistered {
+            let mut lake = rig.aws.lake();
+            lake.drop_table("d", "t");
+            put_table(&mut lake, "t", &keys, json!({}));
+            folders[1..]
+                .iter()
+                .for_each(|folder| add(&mut lake, folder, 0));
+        } else {
+            let first = format!("s3://lake/t/{}/part", folders[0]);
+            rig.aws.lake().delete_object(&first);
+        }
+        assert_eq!(rig.numbers().await, (None, Some(size - 1), Some(0)));
+    }
+}
+
+#[tokio::test]
 async fn a_level_is_searched_under_every_name_unless_all_are_times() {
     let folders = [
         ("tenant=20200101/dt=2020-01-01", 0),

@@ -49,6 +49,8 @@ pub(super) struct FinishedListing {
     health: StorageHealth,
     /// Kept only for a large table, so that a small one's cache stays the same while its files do.
     pub effort: Option<Effort>,
+    /// Of a large table too. Old data is dropped from this end, where a search does not otherwise look.
+    pub first_folder: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -118,6 +120,7 @@ impl HiveCache {
                 started_at: progress.started_at,
                 calls: progress.calls,
             }),
+            first_folder: (progress.folders.totals.first_folder.clone()).filter(|_| is_large),
         };
         if progress.partitions.has_unlocated {
             finished.detail = Some("one of its partitions has no location in S3".to_owned());

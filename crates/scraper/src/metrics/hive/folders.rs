@@ -257,7 +257,10 @@ impl Folders {
         if folder.is_read() && self.last_closed.as_str() < path {
             path.clone_into(&mut self.last_closed);
         }
-        let TableTotals { files, health } = &mut self.totals;
+        if folder.is_read() && folder.totals.bytes > 0 {
+            (self.totals.first_folder).get_or_insert_with(|| path.to_owned());
+        }
+        let TableTotals { files, health, .. } = &mut self.totals;
         let has_data = u64::from(folder.totals.bytes > 0);
         match folder.role {
             Role::Registered(partitions) => {

@@ -168,7 +168,7 @@ impl<'a> MeasuredTable<'a> {
             budget.allow_calls(allowed.min(2 * outcome.progress.calls + kept));
             budget.allow_time(LATE_SEARCH_TIME_PERCENT);
             // The listing's progress is worth more than a report of this fault.
-            found = self.search_newest(&mut budget).await.ok().flatten();
+            found = self.search_newest(None, &mut budget).await.ok().flatten();
         }
         cache.newest = cache.newest.max(found.map(|sample| sample.newest));
         let mut measured = if cache.is_listing {
@@ -197,7 +197,11 @@ impl<'a> MeasuredTable<'a> {
             let calls_of_listing = cache.effort().map_or(u32::MAX, |effort| effort.calls);
             budget.allow_calls(calls_of_listing.min(self.scraper.settings().calls_per_table / 2));
             budget.allow_time(EARLY_SEARCH_TIME_PERCENT);
-            found = if_affordable(self.search_newest(budget).await)?.flatten();
+            let first_folder = cache
+                .last
+                .as_ref()
+                .and_then(|last| last.first_folder.as_deref());
+            found = if_affordable(self.search_newest(first_folder, budget).await)?.flatten();
             cache.search_failed_at = found.is_none().then(|| self.scraper.now());
         }
         // An earlier search may have seen a later file, in a partition that is no longer among the newest.
@@ -206,7 +210,9 @@ impl<'a> MeasuredTable<'a> {
             _ => cache.newest.max(found.map(|sample| sample.newest)),
         };
         cache.has_changed_since_listing |= cache.last.is_some()
-            && found.is_some_and(|sample| Some(sample.digest) != cache.sample_at_listing);
+            && found.is_some_and(|sample| {
+                sample.has_lost_folder || Some(sample.digest) != cache.sample_at_listing
+            });
         Ok(found)
     }
 

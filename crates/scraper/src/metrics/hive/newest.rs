@@ -19,7 +19,7 @@ use super::partitions::folder_of;
 use super::time_levels::{TimeParts, is_null_marker, is_time_key, parts_of, split_name, time_of};
 use crate::metrics::budget::{Budget, Stop};
 use crate::metrics::digest;
-use crate::s3::Depth;
+use crate::s3::{Depth, File};
 
 /// Late data lands in the last few partitions, not only in the very last.
 const PARTITIONS_TO_INSPECT: usize = 3;
@@ -31,9 +31,10 @@ const MAX_NAMES: usize = 100_000;
 pub(super) struct Sample {
     /// The time of the latest file in the newest partitions.
     pub newest: Time,
-    /// Of the folders and data files that it met, and of Glue's partitions if it read them all.
-    /// It changes when old partitions are dropped, which brings no new file.
+    /// A digest of the folders and data files that the search met, and of Glue's partitions if it read them all.
     pub digest: u64,
+    /// Whether the folder that the search was asked about no longer holds data that Athena reads.
+    pub has_lost_folder: bool,
 }
 
 /// What a folder holds directly.
@@ -69,7 +70,11 @@ struct Search<'a> {
 impl MeasuredTable<'_> {
     /// Samples the newest partitions. A level that is not a time, such as a region, is searched under
     /// each of its names. `None` if some data lies under no time at all.
-    pub(super) async fn search_newest(&self, budget: &mut Budget) -> Result<Option<Sample>, Stop> {
+    pub(super) async fn search_newest(
+        &self,
+        known_folder: Option<&str>,
+        budget: &mut Budget,
+    ) -> Result<Option<Sample>, Stop> {
         let Some(root) = &self.root else {
             return Ok(None);
         };
@@ -101,25 +106,28 @@ impl MeasuredTable<'_> {
                 return Err(Stop::OverBudget);
             }
         }
-        Ok(search.into_sample())
+        let has_lost_folder = match known_folder.filter(|folder| folder.starts_with(root)) {
+            Some(folder) => !search.holds_data(folder).await?,
+            None => false,
+        };
+        Ok(search
+            .newest
+            .filter(|_| !search.has_partitions_elsewhere)
+            .map(|newest| Sample {
+                newest,
+                digest: search.digest(),
+                has_lost_folder,
+            }))
     }
 }
 
 impl Search<'_> {
-    fn into_sample(mut self) -> Option<Sample> {
-        if self.partitions.is_complete {
-            self.seen += self
-                .partitions
-                .folders
-                .iter()
-                .copied()
-                .map(Wrapping)
-                .sum::<Wrapping<u64>>();
+    fn digest(&self) -> u64 {
+        let partitions = self.partitions.folders.iter().copied().map(Wrapping);
+        match self.partitions.is_complete {
+            true => (self.seen + partitions.sum::<Wrapping<u64>>()).0,
+            false => self.seen.0,
         }
-        Some(Sample {
-            newest: self.newest.filter(|_| !self.has_partitions_elsewhere)?,
-            digest: self.seen.0,
-        })
     }
 
     /// Inspects the latest folders of one timeline. `next_key` is the position of their children's key.
@@ -244,19 +252,14 @@ impl Search<'_> {
 
     /// Lists all of a folder for its latest file. Gives whether it holds data that Athena reads.
     async fn inspect(&mut self, folder: &str) -> Result<bool, Stop> {
-        if matches!(self.subject.layout, Layout::Registered) {
-            self.read_partitions_under(folder).await?;
-        }
+        self.read_partitions_under(folder).await?;
         let url = url_of(folder);
         let mut pages = self.subject.s3.list(&url, Depth::Recursive, None);
         let mut newest = None;
         loop {
             let page = self.budget.next_page(&mut pages).await?;
             for file in &page.files {
-                let is_data = file.size > 0
-                    && !is_folder_marker(file)
-                    && !is_out_of_reach(file, self.subject.table);
-                if is_data && self.is_in_a_partition(&format!("{}/{}", url.bucket, file.key)) {
+                if self.is_data(&url.bucket, file) {
                     newest = newest.max(Some(file.modified));
                     self.seen += digest(&(&file.key, file.size));
                 }
@@ -266,6 +269,27 @@ impl Search<'_> {
                 return Ok(newest.is_some());
             }
         }
+    }
+
+    /// Whether a partition's folder holds data that Athena reads. It stops at the first such file.
+    async fn holds_data(&mut self, folder: &str) -> Result<bool, Stop> {
+        self.read_partitions_under(folder).await?;
+        let url = url_of(folder);
+        let mut pages = self.subject.s3.list(&url, Depth::Recursive, None);
+        loop {
+            let page = self.budget.next_page(&mut pages).await?;
+            let has_data = (page.files.iter()).any(|file| self.is_data(&url.bucket, file));
+            if has_data || page.is_last {
+                return Ok(has_data);
+            }
+        }
+    }
+
+    fn is_data(&self, bucket: &str, file: &File) -> bool {
+        file.size > 0
+            && !is_folder_marker(file)
+            && !is_out_of_reach(file, self.subject.table)
+            && self.is_in_a_partition(&format!("{bucket}/{}", file.key))
     }
 
     fn is_in_a_partition(&self, path: &str) -> bool {
@@ -282,6 +306,9 @@ impl Search<'_> {
 
     /// Learns which partitions lie under `folder`: by a filter where that works, else by reading all.
     async fn read_partitions_under(&mut self, folder: &str) -> Result<(), Stop> {
+        if !matches!(self.subject.layout, Layout::Registered) {
+            return Ok(());
+        }
         // Most tables' partitions fit in one page, which then serves for every folder.
         if !self.partitions.is_complete && self.partitions.next_token.is_none() {
             self.read_unfiltered_page().await?;

@@ -105,4 +105,6 @@ pub(super) fn version_of(file: &File) -> u64 {
 pub(super) struct TableTotals {
     pub files: FileTotals,
     pub health: StorageHealth,
+    /// The path of the first folder with data that Athena reads.
+    pub first_folder: Option<String>,
 }
