@@ -8,7 +8,8 @@ use sqlparser::ast::{ObjectName, Statement};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use crate::words::Words;
+use crate::normalize::normalize;
+use crate::words::{Words, split_before};
 
 /// Counted after lists of literals have been shortened.
 const MAX_WORDS: usize = 100_000;
@@ -55,6 +56,17 @@ pub fn with_tree<T: Send>(
         let outcome = builder.spawn_scoped(scope, work).ok()?.join();
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+/// Whether a query, `MERGE`, `UPDATE` or `DELETE` is valid in form.
+pub fn is_valid_query(words: Words<'_>) -> bool {
+    // The parser also takes these two, and Athena does not.
+    let count = |wanted: &[&str]| words.iter().filter(|word| wanted.contains(word)).count();
+    let has_bare_join = count(&["join"]) > count(&["on", "using", "cross", "natural"]);
+    let is_update_from =
+        words.starts_with(&["update"]) && !split_before(words, |word| word == "from").1.is_empty();
+    let parses = || with_tree(&normalize(words.iter().copied()), |_| Some(())).is_some();
+    !has_bare_join && !is_update_from && parses()
 }
 
 /// The parts of a dotted name, which are already in lower case.

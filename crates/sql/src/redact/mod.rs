@@ -23,10 +23,9 @@ use crate::head::Head;
 use crate::keywords::is_keyword;
 use crate::lexer::{Kind, Quoting, Token};
 use crate::names::names_in_table_places;
-use crate::normalize::normalize;
-use crate::parse::with_tree;
+use crate::parse::is_valid_query;
 use crate::statement::{Source, Statement, render};
-use crate::words::{Words, is_wordlike, unquote};
+use crate::words::{is_wordlike, unquote};
 use crate::{Dialect, Schemas, StatementKind, ViewEngine, quote_literal};
 use known_names::known_names;
 use numbers::structural_numbers;
@@ -225,10 +224,14 @@ impl<'a> Redactor<'a> {
             .filter(|alias| alias.is_cte)
             .map(|alias| alias.name)
             .collect();
-        // In text that does not parse, `FROM` may be a word of a value, as in `subject = Letter from Smith`.
-        if !self.is_well_formed() {
-            tables = [&self.head.targets[..], &self.head.mentions].concat();
-            tables.retain(|name| name.iter().all(is_name));
+        // In text that is not valid, `FROM` may be a word of a value, as in `subject = Letter from Smith`.
+        match self.head.body {
+            Some(body) if self.head.is_understood && is_valid_query(body) => {}
+            None if self.head.is_understood => {
+                let named = [&self.head.targets, &self.head.mentions];
+                tables.retain(|table| named.iter().any(|names| names.contains(table)));
+            }
+            _ => tables.clear(),
         }
         let parts = tables
             .into_iter()
@@ -240,12 +243,6 @@ impl<'a> Redactor<'a> {
             kept.insert(unquote(name));
         }
         kept
-    }
-
-    fn is_well_formed(&self) -> bool {
-        let parses =
-            |body: Words<'_>| with_tree(&normalize(body.iter().copied()), |_| Some(())).is_some();
-        self.head.is_understood && self.head.body.is_none_or(parses)
     }
 
     /// A statement that ran gets a numbered name, so that its redacted text can still be traced.

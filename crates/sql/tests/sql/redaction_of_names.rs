@@ -14,6 +14,10 @@ fn a_value_without_quotes_is_not_taken_for_a_table_because_of_a_word_in_it() {
         "SELECT Letter from Zq FROM orders",
         "INSERT INTO orders VALUES (1, Oak table Zq)",
         "SELEC Letter from Zq FROM orders",
+        "UPDATE orders SET note = Letter from Zq WHERE id = 1",
+        "SELECT id FROM orders JOIN fx ON note = Please join Zq",
+        "SHOW PARTITIONS orders Moved into Zq",
+        "Delete from Zq the table orders please",
     ] {
         let text = failed(sql).text;
         assert!(!text.contains("Zq") && text.contains("orders"), "{text}");
