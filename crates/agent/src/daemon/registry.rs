@@ -268,15 +268,16 @@ impl ConnectionState {
         }
     }
 
-    /// Whether the metrics cycle has failed for so long that two runs are missing. Its last numbers
+    /// Whether two runs of the metrics cycle are missing, as it fails or is stalled. Its last numbers
     /// would then look current while the tables move on.
     fn has_outdated_numbers(&self) -> bool {
-        let Some(status) = self.cycles.get(&Cycle::Metrics) else {
+        let status = self.cycles.get(&Cycle::Metrics);
+        let Some((status, measured_at)) = status.zip(self.tables.measured_at) else {
             return false;
         };
-        let age = Utc::now() - self.tables.measured_at.unwrap_or_default();
-        let is_overdue = |interval: f64| age.as_seconds_f64() > 2.0 * interval;
-        status.collection_error.is_some() && status.interval_seconds.is_some_and(is_overdue)
+        let age = (Utc::now() - measured_at).as_seconds_f64();
+        let duration = status.last_run.as_ref().map_or(0.0, |run| run.seconds);
+        (status.interval_seconds).is_some_and(|interval| age > 2.0 * (interval + duration))
     }
 
     fn cycles(&self) -> impl Iterator<Item = CycleStatus> {

@@ -57,7 +57,7 @@ async fn only_exported_tables_are_series_and_absent_numbers_are_counted_by_reaso
 }
 
 #[tokio::test]
-async fn numbers_are_no_series_while_the_metrics_cycle_keeps_failing() {
+async fn numbers_are_no_series_while_the_metrics_cycle_fails_or_is_stalled() {
     let mut lake = Lake::generated(1, 1);
     lake.append_iceberg("shop", "orders", 7, 512, Utc::now());
     let mut rig = Rig::new(lake).await;
@@ -67,11 +67,13 @@ async fn numbers_are_no_series_while_the_metrics_cycle_keeps_failing() {
     let rows = r#"table="orders"} 7"#;
     until_served(&agent, rows).await;
 
-    rig.aws
-        .on_call(|call| (call.service == "glue").then_some(AwsFault::Denied));
-    until_series(&agent, |series| !series.contains(rows)).await;
-    rig.aws.on_call(|_| None);
-    until_served(&agent, rows).await;
+    for fault in [AwsFault::Denied, AwsFault::Throttle] {
+        rig.aws
+            .on_call(move |call| (call.service == "glue").then_some(fault));
+        until_series(&agent, |series| !series.contains(rows)).await;
+        rig.aws.on_call(|_| None);
+        until_served(&agent, rows).await;
+    }
 }
 
 #[tokio::test]
