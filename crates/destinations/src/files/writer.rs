@@ -69,7 +69,7 @@ pub(super) struct Writer<'a, R> {
     /// Absent only while a blocking thread has it.
     rows: Option<Rows>,
     index_version: Option<String>,
-    /// Only queries have one. They alone can be read from AWS a second time.
+    /// Only queries have one.
     log: Option<FileLog<'a>>,
     /// Planned files that do not exist. Their names are used again, so that a write which timed out
     /// cannot land later beside its own retry.
