@@ -192,6 +192,12 @@ impl Transaction<'_> {
         Ok(start.flatten())
     }
 
+    /// The workgroups in which a stored query ended at just this time.
+    pub fn workgroups_ending_at(&self, at: Time) -> Result<Vec<String>, Error> {
+        let sql = "SELECT workgroup FROM queries WHERE finished_at = ?1";
+        self.rows(sql, [Millis(at)], |row| row.get(0))
+    }
+
     /// A page of the queries that were stored after `after`, and no later than `through`.
     pub fn queries_by_revision(
         &self,

@@ -94,8 +94,10 @@ pub struct HistoryStatus {
     pub traced_through: Revision,
     /// Whether history has ever been read back to its start. Until then a table may lack edges.
     pub has_been_complete: bool,
-    /// Every query that ended before this time is stored, in each workgroup that has ever been read.
+    /// Every query that ended before this time is stored, except in the workgroups that are `behind`.
     pub complete_until: Option<Time>,
+    /// The same time for each workgroup where it is earlier.
+    pub behind: BTreeMap<String, Time>,
     /// Edges up to this revision may have been deleted without a record of their withdrawal.
     pub withdrawals_forgotten_through: Revision,
     /// When old history was last deleted.
@@ -114,6 +116,14 @@ pub struct HistoryStatus {
     pub wanted_every_workgroup: bool,
     /// The workgroups that were made while history was being read, and so have none before their windows.
     pub new_workgroups: BTreeSet<String>,
+}
+
+impl HistoryStatus {
+    /// The time before which every query that ended in this workgroup is stored.
+    pub fn complete_until_in(&self, workgroup: &str) -> Time {
+        let until = self.behind.get(workgroup).copied().or(self.complete_until);
+        until.unwrap_or_default()
+    }
 }
 
 impl Singleton for HistoryStatus {

@@ -149,8 +149,8 @@ impl Transaction<'_> {
         self.execute(sql, values).map(drop)
     }
 
-    /// Counts a resolved write as not traced to the column, whatever its own trace says.
-    pub fn set_write_untraced(&mut self, id: WriteId) -> Result<(), Error> {
+    /// Records that a resolved write lacks some origins, so that [`Self::mark_untraced_writes_stale`] finds it.
+    pub fn set_origins_partial(&mut self, id: WriteId) -> Result<(), Error> {
         self.execute("UPDATE writes SET is_untraced = 1 WHERE id = ?1", [id])
             .map(drop)
     }
@@ -206,21 +206,10 @@ impl Transaction<'_> {
         self.each_row(&sql, values, |row| Ok(visit(Write::read(row)?)))
     }
 
-    /// Whether some write in `period` read `source` into `target`.
-    pub fn has_write_between(
-        &self,
-        source: &TableName,
-        target: &TableName,
-        period: Range<Time>,
-    ) -> Result<bool, Error> {
-        let sql = "SELECT 1 FROM write_sources s CROSS JOIN writes w ON w.id = s.write
-                   WHERE source = ?1 AND target = ?2 AND s.at >= ?3 AND s.at < ?4";
-        let values = (
-            digest(source),
-            digest(target),
-            Millis(period.start),
-            Millis(period.end),
-        );
+    /// Whether some write in `period` read `source`.
+    pub fn has_reader(&self, source: &TableName, period: Range<Time>) -> Result<bool, Error> {
+        let sql = "SELECT 1 FROM write_sources WHERE source = ?1 AND at >= ?2 AND at < ?3";
+        let values = (digest(source), Millis(period.start), Millis(period.end));
         Ok(self.value::<bool>(sql, values)?.is_some())
     }
 

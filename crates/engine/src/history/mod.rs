@@ -20,7 +20,6 @@ use athena_agent_store::HistoryStatus;
 use chrono::TimeDelta;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use parking_lot::Mutex;
 
 use identity::IdentityFinder;
 pub(crate) use prepared::SeenPrepares;
@@ -47,15 +46,6 @@ struct Pass<'a> {
     identities: IdentityFinder,
     statements: StatementFinder,
     on_stored: &'a (dyn Fn() + Sync),
-    /// No query that this pass has listed and not stored can have ended before this time.
-    unstored_from: Mutex<Time>,
-}
-
-impl Pass<'_> {
-    fn note_unstored(&self, finished_at: Time) {
-        let mut earliest = self.unstored_from.lock();
-        *earliest = finished_at.min(*earliest);
-    }
 }
 
 /// Runs one pass. `on_stored` is called after each page, and `is_next_due` says when to leave the backlog.
@@ -72,7 +62,6 @@ pub(crate) async fn collect(
         identities: IdentityFinder::default(),
         statements: StatementFinder::default(),
         on_stored,
-        unstored_from: Mutex::new(collection.began),
     };
     // By urgency, then by the pages read so far, so that workgroups take turns.
     let mut waiting: BTreeMap<_, _> = windows
@@ -84,7 +73,7 @@ pub(crate) async fn collect(
     let mut backlog_pages = 0;
     let mut failure = None;
     let mut unreadable = BTreeSet::new();
-    let mut finished = BTreeSet::new();
+    let mut finished = BTreeMap::new();
     loop {
         while running.len() < WORKGROUPS_AT_ONCE
             && let Some(next) = waiting.first_entry()
@@ -96,7 +85,7 @@ pub(crate) async fn collect(
         match running.next().await {
             None => break,
             Some(Ok(scan)) if scan.is_done() => {
-                finished.insert(scan.workgroup().to_owned());
+                finished.insert(scan.workgroup().to_owned(), scan.complete_until());
             }
             Some(Ok(scan)) => drop(waiting.insert(scan.turn(), scan)),
             Some(Err(Error::Source(error))) if !error.is_transient() => {
@@ -115,10 +104,7 @@ pub(crate) async fn collect(
         );
     }
 
-    if is_complete {
-        let until = *pass.unstored_from.lock();
-        record_complete(collection, finished, until).await?;
-    }
+    record_completeness(collection, finished).await?;
     renew_lookups(collection).await?;
     lineage::refresh(collection).await?;
     collection
@@ -146,23 +132,33 @@ async fn read_page(mut scan: Scan<'_>) -> Result<Scan<'_>, Error> {
     }
 }
 
-/// Records that the store has every query that ended before `until`, unless a workgroup that was once
-/// read is not among the `finished` ones. The writes that waited for that are resolved again.
-async fn record_complete(
+/// Records how far each workgroup's history is complete, given that for the scans that `finished`.
+/// The writes that waited for it are resolved again.
+async fn record_completeness(
     collection: &Collection,
-    finished: BTreeSet<String>,
-    until: Time,
+    finished: BTreeMap<String, Time>,
 ) -> Result<(), Error> {
+    let began = collection.began;
     collection
         .write(move |_, store| {
-            let known = store.history_windows()?;
-            let since = store.singleton::<HistoryStatus>()?.complete_until;
-            let since = since.unwrap_or(Time::MIN_UTC);
-            if until <= since || !known.keys().all(|name| finished.contains(name)) {
-                return Ok(());
+            let status = store.singleton::<HistoryStatus>()?;
+            let mut behind = BTreeMap::new();
+            let mut news_from = began;
+            for workgroup in store.history_windows()?.into_keys() {
+                let before = status.complete_until_in(&workgroup);
+                let until = finished
+                    .get(&workgroup)
+                    .map_or(before, |at| before.max(*at));
+                if until > before {
+                    news_from = news_from.min(before);
+                }
+                behind.extend((until < began).then_some((workgroup, until)));
             }
-            store.mark_untraced_writes_stale(since)?;
-            store.update_singleton(|status: &mut HistoryStatus| status.complete_until = Some(until))
+            store.mark_untraced_writes_stale(news_from)?;
+            store.update_singleton(|status: &mut HistoryStatus| {
+                status.complete_until = Some(began);
+                status.behind = behind;
+            })
         })
         .await
 }

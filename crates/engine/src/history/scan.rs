@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use athena_agent_model::{Execution, HISTORY_KEPT, Time};
 use athena_agent_store::{HistoryProgress, HistoryWindow, digest};
+use chrono::TimeDelta;
 use itertools::Itertools;
 
 use super::prepare_search::PrepareSearch;
@@ -15,6 +16,8 @@ use crate::{Error, SourceError, SourceErrorKind};
 const OPEN_IDS_PER_STEP: usize = 200;
 /// The open ids are in the checkpoint. Past this many, a page that is wholly unanswered ends the scan.
 const MAX_UNANSWERED: usize = 200;
+/// An id that stays unanswered for longer may never be, and stops holding lineage back.
+const MAX_WAIT_FOR_ANSWER: TimeDelta = TimeDelta::hours(1);
 
 pub(super) struct Scan<'a> {
     pass: &'a Pass<'a>,
@@ -26,6 +29,7 @@ pub(super) struct Scan<'a> {
     pages: usize,
     /// The ids that Athena left unanswered in this pass.
     unanswered: usize,
+    complete_until: Time,
 }
 
 impl<'a> Scan<'a> {
@@ -38,6 +42,7 @@ impl<'a> Scan<'a> {
             window,
             pages: 0,
             unanswered: 0,
+            complete_until: pass.collection.began,
         }
     }
 
@@ -51,6 +56,11 @@ impl<'a> Scan<'a> {
 
     pub fn is_done(&self) -> bool {
         self.window.cursors.is_empty()
+    }
+
+    /// Once it is done, every query that ended before this time is stored.
+    pub fn complete_until(&self) -> Time {
+        self.complete_until
     }
 
     /// Orders the scans: new queries before a backlog, and then the one that has read the fewest pages.
@@ -185,9 +195,10 @@ impl<'a> Scan<'a> {
                     .is_some_and(|at| now - *at > HISTORY_KEPT)
             })
             .collect();
-        if !open.is_empty() {
+        let listed_at = |id: &String| self.window.open.get(id).copied().unwrap_or(now);
+        if (open.iter()).any(|id| now - listed_at(id) < MAX_WAIT_FOR_ANSWER) {
             // Nothing says when an unanswered query ended.
-            self.pass.note_unstored(Time::MIN_UTC);
+            self.complete_until = Time::MIN_UTC;
         }
         let mut finished: Vec<Execution> = Vec::new();
         for query in answer.found {
@@ -200,7 +211,7 @@ impl<'a> Scan<'a> {
         let (mut ready, waiting) = self.pass.identities.attach(collection, finished).await;
         self.pass.statements.attach(collection, &mut ready).await?;
         for query in waiting {
-            self.pass.note_unstored(finished_at(&query));
+            self.complete_until = self.complete_until.min(finished_at(&query));
             open.push(query.id);
         }
         settled.extend(

@@ -175,6 +175,11 @@ async fn record_coverage(
             status.new_workgroups.extend(unseen_workgroups);
         }
         status.wanted_every_workgroup = wants_all && has_all_names;
+        for name in identity_center.difference(&status.identity_center_workgroups) {
+            tracing::warn!(
+                "workgroup {name} uses IAM Identity Center, so no role can read it: its queries are left out"
+            );
+        }
         status.identity_center_workgroups = identity_center;
         status.is_workgroup_list_partial = !has_all_names;
         status.queries_lost_before = status.queries_lost_before.max(lost_before);

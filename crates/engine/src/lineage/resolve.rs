@@ -21,7 +21,7 @@ pub(super) fn stale_writes(
     limit: u32,
 ) -> Result<bool, Error> {
     let scope = ResolvedScope::load(store, collection.policy())?;
-    let complete_until = store.singleton::<HistoryStatus>()?.complete_until;
+    let history = store.singleton::<HistoryStatus>()?;
     for _ in 0..limit {
         let Some(stale) = store.first_stale_write()? else {
             return Ok(false);
@@ -31,8 +31,7 @@ pub(super) fn stale_writes(
         if stale.origins.is_none() && write.trace.untraced.is_some() {
             collection.counters.add_untraced(1);
         }
-        let is_history_complete = Some(write.at) < complete_until;
-        let (origins, is_in_doubt) = origins_of(store, &scope, &write, is_history_complete)?;
+        let (origins, is_in_doubt) = origins_of(store, &scope, &write, &history)?;
         let target = &write.trace.target;
         let destination = target.dbt_swap_target().unwrap_or_else(|| target.clone());
         // A table that is rebuilt from its own rows is still fed by what fed it before.
@@ -58,7 +57,7 @@ pub(super) fn stale_writes(
         });
         store.resolve_write(&write, starts_afresh)?;
         if is_in_doubt {
-            store.set_write_untraced(write.id)?;
+            store.set_origins_partial(write.id)?;
         }
         if write != stale && (!write.is_lasting || write.trace.target.is_short_lived()) {
             let until = store
@@ -122,7 +121,7 @@ fn origins_of(
     store: &Transaction<'_>,
     scope: &ResolvedScope<'_>,
     write: &Write,
-    is_history_complete: bool,
+    history: &HistoryStatus,
 ) -> Result<(Origins, bool), Error> {
     let is_rename = write.trace.effect == WriteEffect::Rename;
     let mut origins = Origins::new();
@@ -136,7 +135,7 @@ fn origins_of(
                 .extend(upstream.columns.iter().cloned());
             continue;
         }
-        if !is_history_complete && is_loaded_again(store, &upstream.table, write)? {
+        if may_have_been_remade(store, &upstream.table, write.at, history)? {
             is_in_doubt = true;
             continue;
         }
@@ -152,23 +151,27 @@ fn origins_of(
     Ok((origins, is_in_doubt))
 }
 
-/// Whether an earlier write has already taken the last known rows of `source` into the same target.
+/// Whether a short-lived table that is read at `at` may hold other rows than the store knows of.
 ///
-/// Then `write` is either that job's next batch, or belongs to a later job that made `source` anew in
-/// a statement that is not stored yet. Only a complete history tells which.
-fn is_loaded_again(
+/// Once its known rows have been read, another read is either the same job's next step, or belongs to a
+/// later run that made the table anew. Only the history of the workgroup that makes it tells which.
+fn may_have_been_remade(
     store: &Transaction<'_>,
-    source: &TableName,
-    write: &Write,
+    table: &TableName,
+    at: Time,
+    history: &HistoryStatus,
 ) -> Result<bool, Error> {
     let mut filled_at = None;
-    store.each_write_into(source, Time::MIN_UTC..write.at, |last| {
+    store.each_write_into(table, Time::MIN_UTC..at, |last| {
         filled_at = Some(last.at);
         false
     })?;
-    filled_at.map_or(Ok(false), |filled_at| {
-        store.has_write_between(source, &write.trace.target, filled_at..write.at)
-    })
+    let Some(filled_at) = filled_at else {
+        return Ok(false);
+    };
+    let is_behind = |workgroup: &String| history.complete_until_in(workgroup) <= at;
+    let makers = store.workgroups_ending_at(filled_at)?;
+    Ok(makers.iter().any(is_behind) && store.has_reader(table, filled_at..at)?)
 }
 
 /// Where the rows came from that a table held at `at`.

@@ -119,6 +119,7 @@ async fn a_write_from_a_copy_whose_creation_is_unread_does_not_get_an_earlier_jo
         let (mut agent, world, _) = lake();
         agent.settings.policy.identity = Identity::Role;
         world.create("raw.returns", COLUMNS);
+        world.create("mart.refunds", COLUMNS);
         let run = |workgroup: &str, sql: &str, event_delay| {
             let id = world.submit(workgroup, sql);
             world.finish(&id, QueryStatus::Success);
@@ -145,7 +146,8 @@ async fn a_write_from_a_copy_whose_creation_is_unread_does_not_get_an_earlier_jo
             "unanswered" => drop(world.state().unanswered.insert(creation)),
             _ => {}
         }
-        let next_job = run("primary", LOAD, at_once);
+        let sql = "INSERT INTO mart.refunds SELECT * FROM mart.sales__dbt_tmp";
+        let next_job = run("primary", sql, at_once);
         agent.run().await;
         assert_eq!(sources_of(&agent, &next_job).await, [""; 0], "{cause}");
 
@@ -158,15 +160,30 @@ async fn a_write_from_a_copy_whose_creation_is_unread_does_not_get_an_earlier_jo
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_workgroup_that_was_never_readable_holds_back_no_batch_of_a_job() {
-    let (agent, world, _) = lake();
+async fn a_gap_in_another_workgroup_holds_back_no_step_of_a_job() {
+    let (agent, world, destination) = lake();
     world.queries("finance", 1);
+    agent.run().await;
     world.fail(Call::QueryIds, "finance", Denied);
     stage(&world, "mart.sales__dbt_tmp");
-    let load = || world.query("INSERT INTO mart.sales SELECT * FROM mart.sales__dbt_tmp");
-    let batches = [load(), load()];
+    world.query("DELETE FROM mart.sales WHERE id IN (SELECT id FROM mart.sales__dbt_tmp)");
+    load_and_drop(&world, "mart.sales__dbt_tmp");
     agent.run().await;
-    assert_eq!(sources_of(&agent, &batches[1]).await, ["raw.orders"]);
+    assert_eq!(destination.edges(), [EDGE]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_id_that_is_never_answered_holds_a_jobs_steps_back_only_for_a_while() {
+    let (agent, world, destination) = lake();
+    let id = world.query("SELECT 1");
+    world.state().unanswered.insert(id);
+    stage(&world, "mart.sales__dbt_tmp");
+    world.query("DELETE FROM mart.sales WHERE id IN (SELECT id FROM mart.sales__dbt_tmp)");
+    load_and_drop(&world, "mart.sales__dbt_tmp");
+    agent.run().await;
+    world.pass(MINUTE * 60);
+    agent.run().await;
+    assert_eq!(destination.edges(), [EDGE]);
 }
 
 #[tokio::test(start_paused = true)]

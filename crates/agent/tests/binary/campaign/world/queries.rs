@@ -20,6 +20,7 @@ const SELECT_LISTS: [(&str, &[(&str, &str)]); 3] = [
 ];
 /// Its queries are seconds old, so that the agent waits for their CloudTrail events.
 const LIVE_WORKGROUP: &str = "live";
+const JOB_WORKGROUPS: [&str; 2] = ["etl", LIVE_WORKGROUP];
 
 /// One statement, with what it does if it succeeds.
 #[derive(Default)]
@@ -30,6 +31,8 @@ pub struct Statement {
     write: Option<Write>,
     staging_write: Option<Write>,
     is_out_of_scope: bool,
+    /// Set where each run of a job uses the same one.
+    workgroup: Option<&'static str>,
 }
 
 pub struct RunningQuery {
@@ -125,7 +128,8 @@ impl World {
             self.plan_job();
         }
         let statement = self.job.pop_front().unwrap();
-        let workgroup = self.pick(&["etl", LIVE_WORKGROUP]);
+        let workgroup = self.pick(&JOB_WORKGROUPS);
+        let workgroup = statement.workgroup.unwrap_or(workgroup);
         // Athena's times have milliseconds, and are all that tells the statements' order.
         std::thread::sleep(Duration::from_millis(3));
         self.submit(lake, statement, workgroup, "SUCCEEDED");
@@ -146,6 +150,8 @@ impl World {
             flows: flows_of(&[("id", "id"), ("note", "note")]),
         };
         let create = Statement {
+            workgroup: (copy.ends_with("__dbt_tmp"))
+                .then(|| JOB_WORKGROUPS[usize::from(target != "mart.t0")]),
             staging_write: (!has_telling_name).then(|| select.write_into(&copy)),
             ..create_as(&copy, &select)
         };
