@@ -1,6 +1,7 @@
 //! The long-running process: it starts what a config describes, and replaces it on SIGHUP.
 
 mod admin;
+mod connection_state;
 mod connections;
 mod cron;
 mod lake;

@@ -8,19 +8,14 @@ use std::sync::Arc;
 use athena_agent_model::{HISTORY_KEPT, Time};
 use athena_agent_store::checkpoint::{Position, Refusal, Topic};
 use athena_agent_store::{HistoryStatus, Revision, Store, Transaction};
-use chrono::TimeDelta;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::refusals::{GIVE_UP_AFTER, MAX_REFUSED, count_absent};
 use super::span::{Span, read_span};
 use super::{Delivery, Origin, Record};
 use crate::Error;
 
-/// The list of refused records is in the checkpoint, which must stay small. So while it holds this
-/// many, new records wait in the store.
-const MAX_REFUSED: usize = 5000;
-const GIVE_UP_AFTER: TimeDelta = TimeDelta::days(7);
-const MAX_RETRY_DELAY: TimeDelta = TimeDelta::hours(6);
 const RETRIES_PER_PAGE: usize = 200;
 
 /// The records of one topic that one destination has not had yet.
@@ -374,32 +369,5 @@ impl<R: Record> Feed<R> {
             }
         }
         Ok(page)
-    }
-}
-
-/// How many of a position's refused records the store lacks.
-async fn count_absent<R: Record>(
-    store: &Arc<Store>,
-    topic: Topic,
-    position: &Position,
-) -> Result<usize, Error> {
-    let ids: Vec<_> = position.refused.keys().cloned().collect();
-    let count = move |store: &Transaction<'_>| {
-        ids.iter()
-            .map(|id| Ok(usize::from(R::find(store, topic, id)?.is_none())))
-            .sum()
-    };
-    Ok(store.read(count).await?)
-}
-
-impl Delivery {
-    /// A refused record is tried at most once in a run. The wait doubles with each try, up to 6 hours.
-    /// After the agent starts, it is tried at once.
-    fn is_retry_due(&self, refusal: &Refusal) -> bool {
-        let now = (self.clock)();
-        let delay = (refusal.last - refusal.since).min(MAX_RETRY_DELAY);
-        let has_waited = refusal.last < self.started_at || now - refusal.last >= delay;
-        let has_clock_gone_back = refusal.last > now;
-        refusal.last < self.collected_at && has_waited || has_clock_gone_back
     }
 }

@@ -3,6 +3,7 @@
 mod destination;
 mod feed;
 mod record;
+mod refusals;
 mod span;
 
 use std::sync::Arc;

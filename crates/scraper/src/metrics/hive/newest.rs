@@ -10,12 +10,11 @@ use std::collections::HashSet;
 use std::num::Wrapping;
 
 use athena_agent_model::Time;
-use athena_agent_sql::{quote_hive_identifier, quote_literal};
 
 use super::MeasuredTable;
 use super::folders::Role;
 use super::layout::{Layout, folders_above, is_folder_marker, is_hidden, is_out_of_reach, url_of};
-use super::partitions::folder_of;
+use super::partitions::{filter_for, folder_of};
 use super::time_levels::{TimeParts, is_null_marker, is_time_key, parts_of, split_name, time_of};
 use crate::metrics::budget::{Budget, Stop};
 use crate::metrics::digest;
@@ -376,28 +375,4 @@ impl Search<'_> {
         }
         Ok((page.partitions.len(), page.next_token))
     }
-}
-
-/// Glue's expression for the partitions under a path such as `y=2026/m=1/` or `2026/01/`.
-fn filter_for(within: &str, keys: &[(String, String)]) -> Option<String> {
-    let condition = |(position, name): (usize, &str)| {
-        let (stated, value) = split_name(name);
-        let (key, kind) = match stated {
-            Some(stated) => keys
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(stated))?,
-            None => keys.get(position)?,
-        };
-        let is_plain = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && key != "key";
-        let key = match is_plain {
-            true => key.clone(),
-            false => quote_hive_identifier(key),
-        };
-        Some(match value.parse::<i64>() {
-            Ok(number) if kind.contains("int") => format!("{key} = {number}"),
-            _ => format!("{key} = {}", quote_literal(&value)),
-        })
-    };
-    let conditions = within.split_terminator('/').enumerate().map(condition);
-    Some(conditions.collect::<Option<Vec<_>>>()?.join(" AND "))
 }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use athena_agent_formats::footer::FileFormat;
+use athena_agent_sql::{quote_hive_identifier, quote_literal};
 use aws_sdk_glue::types::Partition;
 use serde::{Deserialize, Serialize};
 
 use super::MeasuredTable;
 use super::layout::{path_of, usual_folder};
 use super::state::{BATCH, Section, TableState};
+use super::time_levels::split_name;
 use crate::catalog::{Statistics, format_read_by, reader_class};
 use crate::metrics::digest;
 use crate::{Error, ErrorKind, Operation, S3Url};
@@ -65,6 +67,30 @@ impl MeasuredTable<'_> {
 pub(super) fn folder_of(partition: &Partition) -> Option<String> {
     let url = S3Url::parse(partition.storage_descriptor()?.location()?)?;
     Some(path_of(&url.into_folder()))
+}
+
+/// Glue's expression for the partitions under a path such as `y=2026/m=1/` or `2026/01/`.
+pub(super) fn filter_for(within: &str, keys: &[(String, String)]) -> Option<String> {
+    let condition = |(position, name): (usize, &str)| {
+        let (stated, value) = split_name(name);
+        let (key, kind) = match stated {
+            Some(stated) => keys
+                .iter()
+                .find(|(key, _)| key.eq_ignore_ascii_case(stated))?,
+            None => keys.get(position)?,
+        };
+        let is_plain = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && key != "key";
+        let key = match is_plain {
+            true => key.clone(),
+            false => quote_hive_identifier(key),
+        };
+        Some(match value.parse::<i64>() {
+            Ok(number) if kind.contains("int") => format!("{key} = {number}"),
+            _ => format!("{key} = {}", quote_literal(&value)),
+        })
+    };
+    let conditions = within.split_terminator('/').enumerate().map(condition);
+    Some(conditions.collect::<Option<Vec<_>>>()?.join(" AND "))
 }
 
 /// What Glue says of one partition's files.
