@@ -40,7 +40,7 @@ impl<R> EncodedRecord<R> {
     }
 }
 
-/// What became of some records. Each was either accepted or refused.
+/// What became of some records. Each was accepted, or is to be tried again, or both if it went bare.
 pub(super) struct Outcome<R> {
     /// How many the backend took, whole or bare.
     pub accepted: usize,
@@ -226,7 +226,10 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         // Details that are left out are lost for good, unless the next cycle sends them anyway.
         let is_at_fault = refusal.kind == Kind::TooLarge || self.has_accepted;
         let may_go_bare = is_at_fault || self.is_sent_in_every_cycle();
-        if !(may_go_bare && self.offer_bare(alone, &refusal, outcome).await?) {
+        let went_bare = may_go_bare && self.offer_bare(alone, &refusal, outcome).await?;
+        // Edges replace earlier ones, so their columns can still follow. A second log could count twice.
+        let can_follow = self.method == Method::Lineage && refusal.kind != Kind::TooLarge;
+        if !went_bare || can_follow {
             outcome.refused.push((suspect.record, refusal));
         }
         Ok(())

@@ -162,7 +162,7 @@ async fn a_replacement_that_broke_off_is_mended_even_if_its_withdrawal_is_undone
 }
 
 #[tokio::test]
-async fn refused_edges_go_without_their_columns_or_wait_for_a_later_cycle() {
+async fn refused_edges_go_without_their_columns_and_whole_in_a_later_cycle() {
     let rig = Rig::start().await;
     rig.put_lineage(&[fed(Views, "shop.gone", 1)]);
     rig.deliver(Topic::ViewLineage).await.unwrap();
@@ -179,7 +179,7 @@ async fn refused_edges_go_without_their_columns_or_wait_for_a_later_cycle() {
         bad_column,
         fed(Views, "shop.poison", 1),
     ]);
-    assert_eq!(rig.counts_of(Topic::ViewLineage).await, (2, 1));
+    assert_eq!(rig.counts_of(Topic::ViewLineage).await, (2, 2));
     let got = rig.take_received();
     let edges = got.held["lake"].lineage[&LineageSource::ViewDefinition]
         .values()
@@ -191,7 +191,7 @@ async fn refused_edges_go_without_their_columns_or_wait_for_a_later_cycle() {
 
     rig.stop_faults();
     rig.deliver(Topic::ViewLineage).await.unwrap();
-    assert_eq!(requests(&rig), ["ViewDefinition merge: poison"]);
+    assert_eq!(requests(&rig), ["ViewDefinition merge: b poison"]);
 }
 
 #[derive(Debug, Clone)]
