@@ -175,7 +175,7 @@ impl Rig {
             checkpoints: Arc::new(Checkpoints::new(self.checkpoint.clone())),
             counters: self.counters.clone(),
             clock: Arc::new(move || now),
-            started_at: now,
+            is_first_since_start: true,
             collected_at: now,
             flush: self.flush,
             is_interim: false,

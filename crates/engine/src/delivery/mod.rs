@@ -40,8 +40,8 @@ pub struct Delivery {
     pub counters: Arc<Counters>,
     /// Tells the time.
     pub clock: Clock,
-    /// When the agent started. Records that were refused earlier are tried at once.
-    pub started_at: Time,
+    /// Whether it is the first since the agent started, which tries every refused record at once.
+    pub is_first_since_start: bool,
     /// When the latest collection began.
     pub collected_at: Time,
     /// Whether to send what has gathered, however little it is.

@@ -36,8 +36,8 @@ impl Delivery {
     pub(super) fn is_retry_due(&self, refusal: &Refusal) -> bool {
         let now = (self.clock)();
         let delay = (refusal.last - refusal.since).min(MAX_RETRY_DELAY);
-        let has_waited = refusal.last < self.started_at || now - refusal.last >= delay;
+        let has_waited = refusal.last < self.collected_at && now - refusal.last >= delay;
         let has_clock_gone_back = refusal.last > now;
-        refusal.last < self.collected_at && has_waited || has_clock_gone_back
+        self.is_first_since_start || has_waited || has_clock_gone_back
     }
 }

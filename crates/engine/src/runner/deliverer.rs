@@ -18,13 +18,14 @@ const GATHER_TIME: Duration = Duration::from_millis(500);
 pub(super) struct Deliverer {
     pub pipeline: Arc<Pipeline>,
     pub sink: Arc<Sink>,
-    pub started_at: Time,
+    /// Whether a delivery of this process has ended well.
+    pub has_delivered: bool,
 }
 
 impl Deliverer {
     /// With `starts_at_once`, it first sends what an earlier process left behind.
-    pub async fn run(self, starts_at_once: bool) {
-        let sink = &*self.sink;
+    pub async fn run(mut self, starts_at_once: bool) {
+        let sink = self.sink.clone();
         let likes_small_batches = sink.destination.info().gather_time.is_zero();
         let mut delays = retry_delays();
         let mut next_at = starts_at_once.then(Instant::now);
@@ -49,6 +50,7 @@ impl Deliverer {
                 .as_ref()
                 .is_some_and(|request| request.resend_to == Some(sink.destination.info().kind));
             let outcome = self.deliver(resend, has_news && request.is_none()).await;
+            self.has_delivered |= outcome.is_ok();
             next_at = match &outcome {
                 _ if self.pipeline.mode == Mode::Once => None,
                 Ok(remainder) => {
@@ -78,7 +80,7 @@ impl Deliverer {
         let pipeline = self.pipeline.clone();
         let destination = self.sink.destination.clone();
         let counters = Arc::<Counters>::default();
-        let started_at = self.started_at;
+        let is_first_since_start = !self.has_delivered;
         let repeats = std::mem::take(&mut *self.sink.repeats.lock());
         let work = {
             let counters = counters.clone();
@@ -97,7 +99,7 @@ impl Deliverer {
                     counters,
                     collected_at: pipeline.collected_at.lock().unwrap_or_else(|| source.now()),
                     clock: Arc::new(move || source.now()),
-                    started_at,
+                    is_first_since_start,
                     flush: pipeline.mode == Mode::Once,
                     is_interim,
                 };

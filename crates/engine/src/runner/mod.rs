@@ -63,7 +63,6 @@ impl Runner {
         observer: Arc<dyn Observer>,
     ) -> Self {
         let mut workers = JoinSet::new();
-        let started_at = connection.source.now();
         let mut start_pipeline = |cycle: Cycle| {
             let sink = |destination| Sink {
                 destination,
@@ -97,7 +96,7 @@ impl Runner {
                 let deliverer = Deliverer {
                     pipeline: pipeline.clone(),
                     sink: sink.clone(),
-                    started_at,
+                    has_delivered: false,
                 };
                 workers.spawn(deliverer.run(is_automatic));
             }

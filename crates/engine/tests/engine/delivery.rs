@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use athena_agent_engine::{Cycle, Mode};
 use athena_agent_store::{OpenFiles, Store};
+use chrono::TimeDelta;
 
 use crate::fakes::*;
 
@@ -27,6 +28,21 @@ async fn a_refused_record_blocks_no_other_and_is_tried_at_once_after_a_start() {
     assert_eq!(destination.query_ids(), ids);
     assert_eq!(sorted(destination.row_counts().keys()), world.table_names());
     assert_eq!(agent.run().await.records, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_tries_a_refused_record_even_if_the_clock_has_stepped_back_a_little() {
+    let (agent, world, destination) = Agent::with_world();
+    let id = world.query("SELECT 1");
+    world.state().latency = Duration::from_secs(1);
+    destination.refuse(&[&format!("query {id}")]);
+    agent.run_history().await;
+
+    destination.refuse(&[]);
+    // The next run begins just before the refusal, and delivers just after it.
+    world.pass(-MINUTE - TimeDelta::milliseconds(1500));
+    agent.run_history().await;
+    assert_eq!(destination.query_ids(), [id]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -51,7 +51,7 @@ impl Rig {
             checkpoints: self.checkpoints.clone(),
             counters: Counters::default().into(),
             clock: Arc::new(move || Utc::now() + offset),
-            started_at: Utc::now() + offset,
+            is_first_since_start: true,
             collected_at: Utc::now() + offset,
             flush: true,
             is_interim: false,
