@@ -69,6 +69,11 @@ pub(crate) async fn look_up(
                     shape.columns_since = since.min(as_of);
                 }
             }
+            // Pages of history ask side by side, and one must not undo what another has shown.
+            let as_of = match store.looked_up_table(&name)? {
+                Some(last) if last.answer == answer => as_of.max(last.as_of),
+                _ => as_of,
+            };
             store.put_lookup(&name, &KnownTable { answer, as_of })?;
         }
         Ok(blocker)

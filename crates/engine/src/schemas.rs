@@ -216,23 +216,13 @@ pub(crate) fn record_new_shape(
         Some(Lookup::Refused) => store.listed_shape(name)?,
         Some(Lookup::Missing) | None => None,
     };
-    let is_same = |(old, new): (&TableShape, &TableShape)| {
-        let names = |shape: &TableShape| {
-            shape
-                .columns
-                .iter()
-                .map(|column| column.name.clone())
-                .collect::<Vec<_>>()
-        };
-        old.is_view == new.is_view && names(old) == names(new)
-    };
     let was_refused = last
         .as_ref()
         .is_some_and(|last| last.answer == Lookup::Refused);
     if let Some((old, new)) = last_shape
         .as_ref()
         .zip(new)
-        .filter(|shapes| is_same(*shapes))
+        .filter(|(old, new)| old.is_like(new))
     {
         // Writes that ran before these columns were known to hold can now be traced.
         if was_refused || new.columns_since < old.columns_since {

@@ -39,6 +39,14 @@ pub struct KnownTable {
     pub as_of: Time,
 }
 
+impl TableShape {
+    /// Whether lineage would be the same with either: their kinds and the names of their columns agree.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let names = self.columns.iter().map(|column| &column.name);
+        self.is_view == other.is_view && names.eq(other.columns.iter().map(|column| &column.name))
+    }
+}
+
 impl Lookup {
     /// The table's shape, if it exists.
     pub fn shape(&self) -> Option<&TableShape> {

@@ -270,13 +270,18 @@ impl Transaction<'_> {
         self.execute(sql, [Millis(since)]).map(drop)
     }
 
-    /// Marks every write that reads or changes a table to be resolved again.
+    /// Marks every write that reads or changes a table to be resolved again, and the edges from it to be
+    /// worked out again. Those may come from writes that read it only through a short-lived table.
     pub fn mark_writes_stale(&mut self, table: &TableName) -> Result<(), Error> {
         // Lineage passes through a short-lived table whether or not it still exists.
         if table.is_short_lived() {
             return Ok(());
         }
         self.mark_readers_stale(table, Time::MIN_UTC..Time::MAX_UTC)?;
+        self.execute(
+            "INSERT OR IGNORE INTO stale_lineage SELECT name FROM lineage_upstreams WHERE upstream = ?1 AND source",
+            [digest(table)],
+        )?;
         self.execute(
             "UPDATE writes SET is_stale = 1 WHERE target = ?1 AND NOT is_stale",
             [digest(table)],

@@ -198,8 +198,13 @@ fn finish_database(
     began: Time,
 ) -> Result<(), athena_agent_store::Error> {
     for (table, answer) in store.take_lookups(name, began)? {
-        let is_listed = store.is_view(&table)?.is_some();
-        if answer == Lookup::Refused || is_listed != answer.shape().is_some() {
+        let listed = store.listed_shape(&table)?;
+        let is_same = match (&listed, answer.shape()) {
+            (Some(listed), Some(looked_up)) => listed.is_like(looked_up),
+            (None, None) => answer != Lookup::Refused,
+            _ => false,
+        };
+        if !is_same {
             store.mark_writes_stale(&table)?;
         }
     }

@@ -55,6 +55,39 @@ async fn edges_are_joined_through_a_short_lived_table_whenever_the_agent_looks()
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_edge_through_a_short_lived_table_goes_with_its_sources_column() {
+    let (agent, world, destination) = lake();
+    stage(&world, "mart.sales__dbt_tmp");
+    load_and_drop(&world, "mart.sales__dbt_tmp");
+    agent.run().await;
+    world.create("raw.orders", &["id"]);
+    agent.run().await;
+    agent.run().await;
+    assert_eq!(destination.edges(), ["raw.orders -> mart.sales: id>id"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_end_ahead_of_the_agents_clock_are_traced_whichever_page_asks_last() {
+    for workgroups in [["a", "b"], ["b", "a"]] {
+        let (agent, world, _) = lake();
+        world.state().latency = Duration::from_millis(10);
+        let mut ids = Vec::new();
+        for (workgroup, ahead) in workgroups.into_iter().zip([2, 3]) {
+            let id = world.submit(workgroup, "INSERT INTO mart.sales SELECT * FROM raw.orders");
+            world.finish(&id, QueryStatus::Success);
+            let finished_at = world.now() + MINUTE * ahead;
+            world.state().queries.last_mut().unwrap().finished_at = Some(finished_at);
+            ids.push(id);
+        }
+        agent.run_history().await;
+        let known = agent.read(|store| store.looked_up_table(&table("raw.orders")));
+        let last_write = agent.read(|store| store.write_of(&ids[1])).await.unwrap();
+        assert_eq!(known.await.unwrap().as_of, last_write.at);
+        assert_eq!(last_write.trace.untraced, None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_table_that_is_renamed_into_place_brings_its_edges_and_ends_the_old_ones() {
     let (agent, world, destination) = lake();
     world.create("raw.legacy", COLUMNS);
