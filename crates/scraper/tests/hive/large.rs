@@ -176,6 +176,8 @@ async fn a_first_partition_that_is_dropped_among_many_starts_a_listing() {
             assert_eq!(rig.numbers().await, (None, Some(size), Some(0)));
         }
         assert!(rig.lists() <= 10, "{:?}", rig.aws.calls());
+        let holds_value = |cache: &Vec<u8>| String::from_utf8_lossy(cache).contains("year=2019");
+        assert!(!rig.caches.values().any(holds_value));
 
         if is_only_unregistered {
             let mut lake = rig.aws.lake();

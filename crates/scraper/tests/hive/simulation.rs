@@ -166,7 +166,8 @@ async fn simulate(seed: u64) -> usize {
         finished += u32::from(!measured.detail.iter().any(|text| text.contains("so far")));
         if finished == 2 {
             assert_eq!(numbers(&measured), world.numbers(), "seed {seed}");
-            let entries = world.files.len() + world.partitions.len();
+            // The last one names the first folder.
+            let entries = world.files.len() + world.partitions.len() + 1;
             assert_eq!(rig.state.entries(), entries, "seed {seed}");
             return checked;
         }

@@ -9,7 +9,7 @@ use super::glue_figures::GlueProgress;
 use super::history::History;
 use super::layout::Layout;
 use super::listing::{Outcome, Progress};
-use super::{CALLS_OF_A_SMALL_TABLE, MeasuredTable, with_detail};
+use super::{MeasuredTable, with_detail};
 use crate::metrics::Measurement;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -49,8 +49,6 @@ pub(super) struct FinishedListing {
     health: StorageHealth,
     /// Kept only for a large table, so that a small one's cache stays the same while its files do.
     pub effort: Option<Effort>,
-    /// Of a large table too. Old data is dropped from this end, where a search does not otherwise look.
-    pub first_folder: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -110,17 +108,15 @@ impl HiveCache {
     }
 
     fn finish(&mut self, subject: &MeasuredTable, progress: &Progress) -> FinishedListing {
-        let is_large = progress.is_resumed || progress.calls > CALLS_OF_A_SMALL_TABLE;
         let mut finished = FinishedListing {
             metrics: Metrics::default(),
             absences: Absences::default(),
             detail: None,
             health: StorageHealth::default(),
-            effort: is_large.then_some(Effort {
+            effort: progress.is_large().then_some(Effort {
                 started_at: progress.started_at,
                 calls: progress.calls,
             }),
-            first_folder: (progress.folders.totals.first_folder.clone()).filter(|_| is_large),
         };
         if progress.partitions.has_unlocated {
             finished.detail = Some("one of its partitions has no location in S3".to_owned());

@@ -54,6 +54,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    /// Whether it took several cycles, or many calls.
+    pub fn is_large(&self) -> bool {
+        self.is_resumed || self.calls > CALLS_OF_A_SMALL_TABLE
+    }
+
     fn new(subject: &MeasuredTable) -> Self {
         let mut folders = Folders::default();
         if let (Layout::Unpartitioned, Some(root)) = (&subject.layout, &subject.root) {
@@ -383,7 +388,14 @@ impl<'a> Listing<'a> {
             state.clear(Section::Partitions);
         }
         let fits_in_cache = self.progress.folders.histories_for_cache().is_some();
-        if state.is_used() || self.subject.reads_footers || !fits_in_cache {
+        let is_searched = self.progress.is_large() && !self.subject.table.keys.is_empty();
+        if is_searched {
+            let first_folder = &self.progress.folders.totals.first_folder;
+            if state.single(Section::FirstFolder).await?.as_ref() != Some(first_folder) {
+                state.put(Section::FirstFolder, "", first_folder);
+            }
+        }
+        if state.is_used() || self.subject.reads_footers || !fits_in_cache || is_searched {
             state.write().await?;
         }
         Ok(())

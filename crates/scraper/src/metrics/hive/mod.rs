@@ -150,7 +150,9 @@ impl<'a> MeasuredTable<'a> {
         let was_large = cache.is_large();
         let mut found = None;
         if was_large {
-            found = self.search_before_listing(cache, &mut budget).await?;
+            found = self
+                .search_before_listing(cache, &state, &mut budget)
+                .await?;
             if self.can_skip_listing(cache, found) {
                 return Ok(cache.measurement_between_listings());
             }
@@ -189,6 +191,7 @@ impl<'a> MeasuredTable<'a> {
     async fn search_before_listing(
         &self,
         cache: &mut HiveCache,
+        state: &TableState,
         budget: &mut Budget,
     ) -> Result<Option<Sample>, Error> {
         let mut found = None;
@@ -197,11 +200,9 @@ impl<'a> MeasuredTable<'a> {
             let calls_of_listing = cache.effort().map_or(u32::MAX, |effort| effort.calls);
             budget.allow_calls(calls_of_listing.min(self.scraper.settings().calls_per_table / 2));
             budget.allow_time(EARLY_SEARCH_TIME_PERCENT);
-            let first_folder = cache
-                .last
-                .as_ref()
-                .and_then(|last| last.first_folder.as_deref());
-            found = if_affordable(self.search_newest(first_folder, budget).await)?.flatten();
+            let first_folder: Option<String> = state.single(Section::FirstFolder).await?.flatten();
+            found =
+                if_affordable(self.search_newest(first_folder.as_deref(), budget).await)?.flatten();
             cache.search_failed_at = found.is_none().then(|| self.scraper.now());
         }
         // An earlier search may have seen a later file, in a partition that is no longer among the newest.

@@ -25,6 +25,9 @@ pub(super) enum Section {
     Folders,
     /// The row count of each data file, by path.
     Footers,
+    /// The path of a large table's first folder with data, with an empty key. Old data is dropped from
+    /// that end, so a search checks it. A path can hold a value, and so is never in the table's cache.
+    FirstFolder,
 }
 
 impl Section {
@@ -139,7 +142,12 @@ impl TableState {
         let mut changes = Vec::new();
         if !self.is_used {
             // A lost cache may have left these behind. Footers stay, since their ETags vouch for them.
-            let stale = [Section::Progress, Section::Partitions, Section::Folders];
+            let stale = [
+                Section::Progress,
+                Section::Partitions,
+                Section::Folders,
+                Section::FirstFolder,
+            ];
             changes.extend(stale.map(|section| StateChange::DeleteRange(section.all())));
         }
         changes.append(&mut self.unwritten);
