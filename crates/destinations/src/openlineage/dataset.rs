@@ -36,6 +36,15 @@ pub(super) struct Dataset {
     columns: Arc<[Column]>,
 }
 
+/// Which columns a dataset is given.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Columns {
+    /// Those of the last listing. A table's own event is sent again only when these change.
+    Listed,
+    /// Those of a lookup, if there is one. It is newer than the listing, and may be all that there is.
+    Latest,
+}
+
 impl Dataset {
     /// Reads what is known of a table. One that is not in the store still has its names.
     pub fn read(
@@ -43,10 +52,13 @@ impl Dataset {
         origin: &Origin,
         main_name: DatasetNames,
         name: &TableName,
+        columns: Columns,
     ) -> Result<Self, Error> {
         let table = store.table(name)?.map(|record| record.table);
-        // A lookup is newer than the listing, and may be all that there is.
-        let lookup = store.looked_up_table(name)?;
+        let lookup = match columns {
+            Columns::Listed => None,
+            Columns::Latest => store.looked_up_table(name)?,
+        };
         let shape = lookup.as_ref().and_then(|known| known.answer.shape());
         let columns = match (shape, &table) {
             (Some(shape), _) => shape.columns.clone(),

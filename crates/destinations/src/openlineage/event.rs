@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::DatasetNames;
-use super::dataset::Dataset;
+use super::dataset::{Columns, Dataset};
 use super::facet::{Facet, Facets, PRODUCER};
 use crate::timestamp;
 
@@ -53,6 +53,7 @@ struct Run<'a> {
     sql: &'a str,
     flow: Flow,
     creates_target: bool,
+    target_columns: Columns,
 }
 
 /// False for most queries that get no event. It does not ask the store.
@@ -108,6 +109,7 @@ impl EventBuilder {
             flow,
             creates_target: query.status == QueryStatus::Success
                 && query.statement.kind == CREATE_TABLE_AS,
+            target_columns: Columns::Latest,
         };
         self.run_event(store, run).map(Some)
     }
@@ -130,7 +132,7 @@ impl EventBuilder {
                 return Ok(None);
             }
             let mut body = envelope("DatasetEvent", record.changed_at);
-            body["dataset"] = json!(self.dataset(store, name)?);
+            body["dataset"] = json!(self.dataset(store, name, Columns::Listed)?);
             let subject = name.to_string();
             return Ok(Some(Event { subject, body }));
         }
@@ -152,6 +154,7 @@ impl EventBuilder {
                 target: Some(name.clone()),
             },
             creates_target: false,
+            target_columns: Columns::Listed,
         };
         self.run_event(store, run).map(Some)
     }
@@ -164,9 +167,11 @@ impl EventBuilder {
         upstreams.retain(|upstream| Some(&upstream.table) != target.as_ref());
         let inputs = upstreams
             .iter()
-            .map(|upstream| self.dataset(store, &upstream.table))
+            .map(|upstream| self.dataset(store, &upstream.table, Columns::Latest))
             .collect::<Result<Vec<_>, _>>()?;
-        let mut output = target.map(|name| self.dataset(store, &name)).transpose()?;
+        let mut output = target
+            .map(|name| self.dataset(store, &name, run.target_columns))
+            .transpose()?;
         if let Some(output) = &mut output {
             output.add_column_lineage(upstreams.iter().zip(&inputs));
             if run.creates_target {
@@ -198,8 +203,13 @@ impl EventBuilder {
         })
     }
 
-    fn dataset(&self, store: &Transaction<'_>, name: &TableName) -> Result<Dataset, Error> {
-        Dataset::read(store, &self.origin, self.dataset_names, name)
+    fn dataset(
+        &self,
+        store: &Transaction<'_>,
+        name: &TableName,
+        columns: Columns,
+    ) -> Result<Dataset, Error> {
+        Dataset::read(store, &self.origin, self.dataset_names, name, columns)
     }
 
     /// It holds the account and region, since tables of one name in two accounts are not the same table.

@@ -7,7 +7,7 @@ use athena_agent_model::{
     Client, ClientName, Dbt, LineageSource, QueryError, QueryStatus, TableName,
 };
 use athena_agent_sandbox::Consumer;
-use athena_agent_store::WriteEffect;
+use athena_agent_store::{KnownTable, Lookup, TableShape, WriteEffect};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -333,6 +333,34 @@ async fn dataset_events_describe_each_lasting_table() {
         ["AwsDataCatalog.mart.revenue", "AwsDataCatalog.raw.orders"]
     );
     assert_eq!(events.len(), 3);
+}
+
+#[tokio::test]
+async fn the_event_of_a_table_or_view_has_its_listed_columns_whatever_a_lookup_saw() {
+    let mut rig = Rig::new();
+    rig.put_shop();
+    let shape = TableShape {
+        is_view: false,
+        columns: table("raw.any", &["passing"]).columns.into(),
+        columns_since: rig.now,
+    };
+    let known = KnownTable {
+        answer: Lookup::Found(shape),
+        as_of: rig.now,
+    };
+    for looked_up in ["raw.orders", "mart.top"] {
+        rig.write(|store| store.put_lookup(&name(looked_up), &known));
+    }
+    let events = events_of(&mut rig, |settings| settings.dataset_events = true).await;
+    assert_eq!(events.len(), 3);
+    for event in events {
+        let subject = event.get("dataset").unwrap_or(&event["outputs"][0]);
+        let fields = subject["facets"]["schema"]["fields"].to_string();
+        assert!(
+            fields.contains("name") && !fields.contains("passing"),
+            "{fields}"
+        );
+    }
 }
 
 #[tokio::test]
