@@ -72,7 +72,7 @@ fn is_separator(window: &[u8]) -> bool {
 }
 
 impl Storage for Lake {
-    fn open(&self, url: &str) -> io::Result<Box<dyn Read + '_>> {
+    fn open(&self, url: &str, _etag: Option<&str>) -> io::Result<Box<dyn Read + '_>> {
         self.opened.borrow_mut().push(url.to_owned());
         Ok(Box::new(self.body(url)?))
     }

@@ -17,8 +17,8 @@ use crate::{Allowance, limits};
 /// any fault that is likely to pass.
 pub trait Storage {
     /// Streams one object. `url` is as the metadata spells it (`s3://`, `s3a://`…).
-    /// A stream that breaks off must end in an error.
-    fn open(&self, url: &str) -> io::Result<Box<dyn Read + '_>>;
+    /// If `etag` is given, the object must still have it. A stream that breaks off must end in an error.
+    fn open(&self, url: &str, etag: Option<&str>) -> io::Result<Box<dyn Read + '_>>;
 
     /// Gives access to parts of one object. If `etag` is given, the object must still have it.
     fn open_ranges(&self, url: &str, etag: Option<&str>) -> io::Result<RangeReader>;
@@ -88,8 +88,18 @@ pub fn read_file<T>(
     url: &str,
     parse: impl FnOnce(&mut Stream<'_>) -> Result<T, Fault>,
 ) -> Result<T, Error> {
+    read_version(storage, url, None, parse)
+}
+
+/// As [`read_file`], but fails if the object no longer has this `etag`.
+pub fn read_version<T>(
+    storage: &dyn Storage,
+    url: &str,
+    etag: Option<&str>,
+    parse: impl FnOnce(&mut Stream<'_>) -> Result<T, Fault>,
+) -> Result<T, Error> {
     let recorder = ErrorRecorder {
-        inner: storage.open(url).map_err(Error::Storage)?,
+        inner: storage.open(url, etag).map_err(Error::Storage)?,
         failure: None,
     };
     let mut stream = BufReader::new(recorder.take(limits::FILE.plus_one()));

@@ -29,7 +29,7 @@ impl Document {
 
     /// Its content, or `None` if it does not exist.
     pub async fn read(&self) -> Result<Option<(Vec<u8>, Version)>, Error> {
-        let (mut body, version) = match self.s3.get(&self.url).await {
+        let (mut body, version) = match self.s3.get(&self.url, None).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };

@@ -156,9 +156,9 @@ fn parse_url(url: &str) -> io::Result<S3Url> {
 }
 
 impl Storage for BlockingS3 {
-    fn open(&self, url: &str) -> io::Result<Box<dyn Read + '_>> {
+    fn open(&self, url: &str, etag: Option<&str>) -> io::Result<Box<dyn Read + '_>> {
         let url = parse_url(url)?;
-        let (body, _) = self.wait(self.s3.get(&url))?;
+        let (body, _) = self.wait(self.s3.get(&url, etag))?;
         Ok(Box::new(Download {
             storage: self,
             url,

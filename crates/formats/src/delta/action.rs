@@ -11,7 +11,7 @@ use super::files::FileRecord;
 use super::parquet_rows::for_each_row;
 use crate::error::{Error, Fault};
 use crate::json::BUFFER_EXPANSION;
-use crate::storage::{Stream, fingerprint, read_file};
+use crate::storage::{Stream, fingerprint, read_version};
 use crate::{Allowance, Storage, StoredFile, limits};
 
 /// A long line is read in pieces, so that its memory is claimed as it grows.
@@ -133,7 +133,8 @@ pub fn for_each_action(
     let within = limit.check(file.size.try_into().unwrap_or(usize::MAX));
     within.map_err(|fault| fault.at(url))?;
     if is_json {
-        return read_file(storage, url, |stream| {
+        // A table that is made anew in the same folder has commits of the same names.
+        return read_version(storage, url, file.etag.as_deref(), |stream| {
             for_each_line(stream, storage.allowance(), visit)
         });
     }

@@ -119,7 +119,7 @@ impl Read for Failure {
 }
 
 impl Storage for Lake {
-    fn open(&self, url: &str) -> io::Result<Box<dyn Read + '_>> {
+    fn open(&self, url: &str, _etag: Option<&str>) -> io::Result<Box<dyn Read + '_>> {
         self.opened.borrow_mut().push(url.to_owned());
         let body = &self.object(url)?.0[..];
         Ok(match &self.broken {

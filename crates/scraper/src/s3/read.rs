@@ -60,9 +60,16 @@ impl ByteRange {
 }
 
 impl S3 {
-    /// Opens an object, and gives its ETag.
-    pub async fn get(&self, url: &S3Url) -> Result<(ByteStream, Option<String>), Error> {
-        let send = |client: Client| self.get_object(&client, url).send();
+    /// Opens an object, and gives its ETag. If that is not `if_match`, the error is a [`ErrorKind::Conflict`].
+    pub async fn get(
+        &self,
+        url: &S3Url,
+        if_match: Option<&str>,
+    ) -> Result<(ByteStream, Option<String>), Error> {
+        let send = |client: Client| {
+            let request = self.get_object(&client, url);
+            request.set_if_match(if_match.map(str::to_owned)).send()
+        };
         let reply = self.read(Operation::GetObject, url, send).await?;
         Ok((reply.body, reply.e_tag))
     }

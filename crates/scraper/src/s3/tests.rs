@@ -184,7 +184,7 @@ async fn a_requester_pays_bucket_is_named_and_paid_for_only_by_the_setting() {
     for error in [
         listing.err().unwrap(),
         read.unwrap_err(),
-        s3.get(&url(FILE)).await.unwrap_err(),
+        s3.get(&url(FILE), None).await.unwrap_err(),
     ] {
         assert!(error.is_requester_pays() && error.is_permission_error());
         assert!(
@@ -236,7 +236,7 @@ async fn a_missing_grant_mentions_requester_pays_only_where_s3_leaves_it_open() 
                 Some(signed)
             }
         });
-        let error = s3.get(&url(FILE)).await.unwrap_err();
+        let error = s3.get(&url(FILE), None).await.unwrap_err();
         assert!(!error.is_requester_pays() && error.to_string().contains("grant `s3:GetObject`"));
         assert_eq!(
             error.to_string().contains("requester_pays"),

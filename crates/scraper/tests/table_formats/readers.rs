@@ -23,6 +23,27 @@ async fn a_read_that_outgrows_its_memory_starts_again_with_more() {
 }
 
 #[tokio::test]
+async fn a_commit_that_is_replaced_after_the_listing_is_not_read() {
+    let rig = Rig::new(delta()).await;
+    let (called, mut calls) = mpsc::unbounded_channel();
+    let mut is_first = true;
+    // The first read of a commit fails, and its retry comes after the change below.
+    rig.aws.on_call(move |call| {
+        let key = call.request["Key"].as_str().unwrap_or_default();
+        let is_held = key.ends_with("0.json") && std::mem::take(&mut is_first);
+        (is_held && called.send(()).is_ok()).then_some(AwsFault::Internal)
+    });
+    let (scraper, entry) = rig.start().await;
+    let replace = async {
+        calls.recv().await;
+        rig.edit(&commit_url(0), |action| action["other"] = json!(1));
+    };
+    let (described, ()) = tokio::join!(scraper.describe(entry, None), replace);
+    let problem = described.problems[0].to_string();
+    assert!(problem.contains("replaced during the read"), "{problem}");
+}
+
+#[tokio::test]
 async fn a_dropped_read_stops_its_thread() {
     let mut rig = Rig::new(delta()).await;
     rig.settings.access.request_timeout = Duration::from_hours(1);
