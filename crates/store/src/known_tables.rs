@@ -6,7 +6,7 @@ use athena_agent_model::{Column, DatabaseName, TableName, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{Blob, Key, Millis, key_range};
-use crate::{CatalogStatus, Error, Transaction};
+use crate::{Error, Transaction};
 
 /// What Glue said when it was asked for one table.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,14 +69,10 @@ impl Transaction<'_> {
                 as_of: listed_at.unwrap_or_default().max(shape.columns_since),
                 answer: Lookup::Found(shape),
             }),
-            None => {
-                // Views are stored at a listing's end, so only one that has ended shows a name to be missing.
-                let as_of = listed_at.min(self.singleton::<CatalogStatus>()?.listed_at);
-                as_of.map(|as_of| KnownTable {
-                    answer: Lookup::Missing,
-                    as_of,
-                })
-            }
+            None => listed_at.map(|as_of| KnownTable {
+                answer: Lookup::Missing,
+                as_of,
+            }),
         })
     }
 

@@ -130,10 +130,6 @@ async fn settle_tables(
             })
             .await?;
     }
-    let database = name.clone();
-    collection
-        .write(move |collection, store| finish_database(store, &database, collection.began))
-        .await?;
     Ok(DatabaseOutcome::Listed { hidden, is_empty })
 }
 
@@ -191,7 +187,25 @@ async fn confirm(listing: &Arc<Listing>, table: &TableName) -> Result<Verdict, E
     }
 }
 
-/// The listing is now the latest that is known of the database, so it replaces earlier lookups.
+/// Makes the listing the latest that is known of each database that it read. Call it once the views
+/// are stored too, as a name that the store lacks counts as missing from then on.
+pub(super) async fn finish_databases(
+    collection: &Collection,
+    outcomes: &BTreeMap<DatabaseName, DatabaseOutcome>,
+) -> Result<(), Error> {
+    let listed: Vec<_> = outcomes
+        .iter()
+        .filter(|(_, outcome)| matches!(outcome, DatabaseOutcome::Listed { .. }))
+        .map(|(name, _)| name.clone())
+        .collect();
+    collection
+        .write(move |collection, store| {
+            (listed.iter()).try_for_each(|name| finish_database(store, name, collection.began))
+        })
+        .await
+}
+
+/// Replaces the lookups from before the listing.
 fn finish_database(
     store: &mut Transaction<'_>,
     name: &DatabaseName,

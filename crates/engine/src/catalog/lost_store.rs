@@ -38,7 +38,7 @@ pub(super) async fn unknown_databases(
     remembered: Vec<KnownDatabase>,
 ) -> Result<Vec<UnknownPart>, Error> {
     let collection = &listing.collection;
-    // Views are stored last, so a first listing that was cut short has stored only a part.
+    // A first listing that was cut short has not compared its tables with the checkpoint's.
     let was_stored = |name: &DatabaseName| {
         let state = listing.databases.get(name);
         listing.previous_listing.is_some() && state.is_some_and(|state| state.listed_at.is_some())

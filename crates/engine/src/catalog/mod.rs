@@ -93,6 +93,7 @@ pub(crate) async fn list_all(collection: &Collection, found: Discovery) -> Resul
     }
 
     deferred::store(&listing).await?;
+    drops::finish_databases(collection, &outcomes).await?;
     drops::expire(collection, &outcomes).await?;
     let mut unknown = lost_store::unknown_databases(&listing, &outcomes, remembered).await?;
     unknown.extend(unknown_catalogs(&listing, &discovery));
