@@ -1,25 +1,36 @@
 //! Names of databases and tables, lower-cased once because Athena ignores case.
+//!
+//! They are copied and decoded for every record, so a short part is held without an allocation.
 
 use std::fmt;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 /// The account's own Glue catalog, as Athena spells it.
 pub const DEFAULT_CATALOG: &str = "AwsDataCatalog";
 
+fn lowercase(text: &str) -> CompactString {
+    // Nearly every name is in lower case already, and a plain copy is several times as quick.
+    match text.is_ascii() && !text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        true => text.into(),
+        false => text.to_lowercase().into(),
+    }
+}
+
 /// A Glue database within a data catalog.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DatabaseName {
-    catalog: String,
-    database: String,
+    catalog: CompactString,
+    database: CompactString,
 }
 
 impl DatabaseName {
     /// Names a database, in any letter case.
     pub fn new(catalog: &str, database: &str) -> Self {
         Self {
-            catalog: catalog.to_lowercase(),
-            database: database.to_lowercase(),
+            catalog: lowercase(catalog),
+            database: lowercase(database),
         }
     }
 
@@ -37,7 +48,7 @@ impl DatabaseName {
     pub fn table(&self, table: &str) -> TableName {
         TableName {
             parent: self.clone(),
-            table: table.to_lowercase(),
+            table: lowercase(table),
         }
     }
 }
@@ -56,7 +67,7 @@ impl fmt::Display for DatabaseName {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     parent: DatabaseName,
-    table: String,
+    table: CompactString,
 }
 
 impl TableName {
@@ -64,7 +75,7 @@ impl TableName {
     pub fn new(catalog: &str, database: &str, table: &str) -> Self {
         Self {
             parent: DatabaseName::new(catalog, database),
-            table: table.to_lowercase(),
+            table: lowercase(table),
         }
     }
 
