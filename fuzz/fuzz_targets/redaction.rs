@@ -21,8 +21,8 @@ const WRAPPERS: [(&str, &str); 5] = [
 ];
 
 libfuzzer_sys::fuzz_target!(|sql: &str| {
-    client_of(sql);
     for dialect in [sql::Dialect::Athena, sql::Dialect::DuckDb] {
+        client_of(&sql::Statement::in_dialect(&sql::Source::new(sql), dialect));
         possible_names(sql, dialect, &shop());
         redact_query(sql, dialect, false, &shop(), &*CATALOG);
     }

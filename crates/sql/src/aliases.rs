@@ -1,11 +1,13 @@
 //! Finds the names that a statement itself defines. It reads words alone, so it works on any text.
 
+use std::borrow::Cow;
+
 use crate::keywords::is_type;
 use crate::words::{Words, ends_value, is_name, split_name_list, unquote};
 
 /// A name for a column, a relation, a window, a field of a row or the parameter of a lambda.
-pub struct Alias {
-    pub name: String,
+pub struct Alias<'a> {
+    pub name: Cow<'a, str>,
     /// The place of the word that defines it.
     pub index: usize,
     /// Whether it names a CTE or a window: `name AS (…)`.
@@ -13,7 +15,7 @@ pub struct Alias {
 }
 
 /// Every definition of an alias. A keyword that follows a value, such as `DESC`, is among them.
-pub fn find_aliases(words: Words<'_>) -> Vec<Alias> {
+pub fn find_aliases(words: Words<'_>) -> Vec<Alias<'_>> {
     let mut aliases = Vec::new();
     let mut previous = "";
     for (index, &word) in words.iter().enumerate() {

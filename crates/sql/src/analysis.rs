@@ -8,7 +8,6 @@ use sqlparser::ast::Statement;
 use crate::change::{TableChange, table_change};
 use crate::filters::filter_names;
 use crate::head::Head;
-use crate::normalize::normalize;
 use crate::parse::with_tree;
 use crate::tables::find_tables;
 use crate::trace::{Target, trace};
@@ -75,8 +74,14 @@ pub enum Precision {
     Unknown,
 }
 
-/// Analyses one well-formed statement. Columns are traced only if there are `schemas`.
-pub fn analyze(head: &Head<'_>, default: &DatabaseName, schemas: Option<&dyn Schemas>) -> Analysis {
+/// Analyses one well-formed statement, whose query must be normalized. Columns are traced only if
+/// there are `schemas`.
+pub fn analyze(
+    words: Words<'_>,
+    default: &DatabaseName,
+    schemas: Option<&dyn Schemas>,
+) -> Analysis {
+    let head = &Head::read(words);
     let mut analysis = from_head(head, default);
     if head.runs() && analysis.precision != Precision::Unknown {
         analysis.change = table_change(head, default);
@@ -142,7 +147,7 @@ pub fn from_head(head: &Head<'_>, default: &DatabaseName) -> Analysis {
 }
 
 impl Analysis {
-    /// Adds the tables of `body` and its edges into the target, and sets the precision.
+    /// Adds the tables of a normalized `body` and its edges into the target, and sets the precision.
     pub(crate) fn add_body(
         &mut self,
         body: Words<'_>,
@@ -150,7 +155,7 @@ impl Analysis {
         target: Option<(Target<'_>, &dyn Schemas)>,
     ) {
         self.filter_names = filter_names(body);
-        let precision = with_tree(&normalize(body.iter().copied()), |tree| {
+        let precision = with_tree(body, |tree| {
             let tables = find_tables(tree, default)?;
             self.named_tables.extend(tables.named);
             self.inputs = tables.read;

@@ -11,7 +11,7 @@ use crate::lexer::Quoting;
 use crate::normalize::{digest, normalize};
 use crate::statement::{Source, Statement};
 use crate::trace::Target;
-use crate::words::{is_name, unquote};
+use crate::words::{Words, is_name, unquote};
 use crate::{Analysis, Precision, Prepared, Schemas, StatementKind, TableChange, ViewEngine};
 
 /// The cache's size in names and flows, which take about 200 bytes each.
@@ -89,8 +89,24 @@ impl Analyzer {
         default: &DatabaseName,
         schemas: &dyn Schemas,
     ) -> Arc<Analysis> {
-        let source = Source::new(sql);
-        let statement = Statement::new(&source);
+        self.analyze_statement(&Statement::new(&Source::new(sql)), default, schemas)
+    }
+
+    /// As [`Self::analyze`], for a statement that has been lexed. Of one that DuckDB ran, only the kind
+    /// is told, as what looks like a table may be a file.
+    pub fn analyze_statement(
+        &mut self,
+        statement: &Statement<'_>,
+        default: &DatabaseName,
+        schemas: &dyn Schemas,
+    ) -> Arc<Analysis> {
+        let source = statement.source;
+        if statement.quoting == Quoting::DuckDb {
+            return Arc::new(Analysis {
+                kind: statement.head().kind,
+                ..Analysis::default()
+            });
+        }
         if source.is_cut || statement.is_broken() || statement.is_several() {
             let analysis = from_head(&statement.head(), default);
             return Arc::new(Analysis {
@@ -104,12 +120,12 @@ impl Analyzer {
         match statement.words[..] {
             ["prepare", name, "from", _, ..] => {
                 let prepared = Prepared {
-                    name: unquote(name),
-                    sql: sql[statement.code[3].start..].to_owned(),
+                    name: unquote(name).into_owned(),
+                    sql: source.text[statement.code[3].start..].to_owned(),
                 };
                 return Arc::new(Analysis {
                     prepares: Some(prepared),
-                    ..analyze(&statement.head(), default, None)
+                    ..analyze(&normalize(statement.words.iter().copied()), default, None)
                 });
             }
             ["execute", name] | ["execute", name, "using", ..] if is_name(name) => {
@@ -122,21 +138,22 @@ impl Analyzer {
             _ => {}
         }
         if statement.quoting == Quoting::Hive {
-            return Arc::new(analyze(&statement.head(), default, None));
+            return Arc::new(analyze(&statement.words, default, None));
         }
-        self.analyze_cached(&statement, default, schemas)
+        self.analyze_cached(
+            &normalize(statement.words.iter().copied()),
+            default,
+            schemas,
+        )
     }
 
     fn analyze_cached(
         &mut self,
-        statement: &Statement<'_>,
+        words: Words<'_>,
         default: &DatabaseName,
         schemas: &dyn Schemas,
     ) -> Arc<Analysis> {
-        let key = (
-            default.clone(),
-            digest(&normalize(statement.words.iter().copied())),
-        );
+        let key = (default.clone(), digest(words));
         if let Some(entry) = self.cache.get(&key)
             && entry
                 .schemas_used
@@ -149,13 +166,13 @@ impl Analyzer {
             if self.candidates.len() > MAX_CANDIDATES {
                 self.candidates.pop_lru();
             }
-            return Arc::new(analyze(&statement.head(), default, Some(schemas)));
+            return Arc::new(analyze(words, default, Some(schemas)));
         }
         let recorder = Recorder {
             schemas,
             schemas_used: Mutex::default(),
         };
-        let analysis = Arc::new(analyze(&statement.head(), default, Some(&recorder)));
+        let analysis = Arc::new(analyze(words, default, Some(&recorder)));
         let schemas_used = recorder
             .schemas_used
             .into_inner()
@@ -200,7 +217,11 @@ impl Analyzer {
                 is_new: true,
                 is_stored_view: true,
             };
-            analysis.add_body(&statement.words, default, Some((target, schemas)));
+            analysis.add_body(
+                &normalize(statement.words.iter().copied()),
+                default,
+                Some((target, schemas)),
+            );
         }
         Arc::new(analysis)
     }
@@ -213,15 +234,6 @@ impl Analyzer {
         {
             self.weight -= oldest.weight();
         }
-    }
-}
-
-/// Analyses a statement that DuckDB ran. Only its kind is told, as what looks like a table may be a file.
-pub fn analyze_duckdb(sql: &str) -> Analysis {
-    let source = Source::new(sql);
-    Analysis {
-        kind: Statement::duckdb(&source).head().kind,
-        ..Analysis::default()
     }
 }
 

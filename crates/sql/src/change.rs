@@ -74,7 +74,7 @@ fn declared_columns(definition: Words<'_>) -> Option<Vec<String>> {
         [name, _, ..]
             if is_wordlike(name) && !matches!(*name, "like" | "constraint" | "primary") =>
         {
-            Some(unquote(name))
+            Some(unquote(name).into_owned())
         }
         _ => None,
     };

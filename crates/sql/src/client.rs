@@ -14,13 +14,13 @@ const MAX_ID_DIGITS: usize = 9;
 const MODE_TOKEN_LENGTH: usize = 12;
 
 /// The program that sent the query, if a comment tells. It never names a person.
-pub fn client_of(sql: &str) -> Option<Client> {
-    find_comment(sql).map(|comment| comment.client)
+pub fn client_of(statement: &Statement<'_>) -> Option<Client> {
+    find_comment(statement).map(|comment| comment.client)
 }
 
 /// The user whom that same comment names: an email address, or the client's own id for them.
 pub fn comment_user(sql: &str) -> Option<String> {
-    find_comment(sql)?.user
+    find_comment(&Statement::new(&Source::new(sql)))?.user
 }
 
 struct ClientComment {
@@ -41,19 +41,16 @@ impl ClientComment {
     }
 }
 
-fn find_comment(sql: &str) -> Option<ClientComment> {
-    if !sql.contains("--") && !sql.contains("/*") {
-        return None;
-    }
-    let source = Source::new(sql);
-    let tokens = Statement::new(&source).tokens;
-    let comments = tokens.iter().filter(|token| token.kind == Kind::Comment);
-    let comments: Vec<_> = comments.map(|token| source.original(token)).collect();
+fn find_comment(statement: &Statement<'_>) -> Option<ClientComment> {
+    let comments = (statement.tokens.iter()).filter(|token| token.kind == Kind::Comment);
+    let comments: Vec<_> = comments
+        .map(|token| statement.source.original(token))
+        .collect();
     // Clients add theirs at either end. One in between was more likely pasted with the SQL.
-    let ends = comments.first().into_iter().chain(comments.last());
-    let mut found = ends
-        .chain(&comments)
-        .filter_map(|comment| read_comment(comment));
+    let (first, rest) = comments.split_first()?;
+    let last = rest.last();
+    let mut found =
+        ([first].into_iter().chain(last).chain(rest)).filter_map(|comment| read_comment(comment));
     let first = found.next()?;
     if first.client.name == ClientName::QuickSight && first.client.dashboard.is_none() {
         // QuickSight's JSON may be a comment of its own.

@@ -1,5 +1,6 @@
 //! Finds the names in a view's SQL that can only be columns of the tables that it reads.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::ViewEngine;
@@ -17,7 +18,9 @@ pub fn certain_columns(sql: &str, engine: ViewEngine) -> BTreeSet<String> {
     let words = &statement.words;
     let aliases = find_aliases(words).into_iter().map(|alias| alias.name);
     let tables = names_in_table_places(words, &statement.head());
-    let other_names: BTreeSet<_> = aliases.chain(tables.into_iter().flatten()).collect();
+    let other_names: BTreeSet<_> = aliases
+        .chain(tables.into_iter().flatten().map(Cow::from))
+        .collect();
     let is_column = |index: usize| {
         let is_field = match words[..index] {
             [.., qualifier, "."] => !other_names.contains(&unquote(qualifier)),
@@ -31,5 +34,8 @@ pub fn certain_columns(sql: &str, engine: ViewEngine) -> BTreeSet<String> {
     };
     let columns = (0..words.len()).filter(|index| is_column(*index));
     let columns = columns.map(|index| unquote(words[index]));
-    columns.filter(|name| !other_names.contains(name)).collect()
+    columns
+        .filter(|name| !other_names.contains(name))
+        .map(String::from)
+        .collect()
 }

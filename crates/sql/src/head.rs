@@ -108,7 +108,7 @@ impl<'a> Head<'a> {
 
     fn read_after_target(&mut self, statement: Words<'a>, tail: Words<'a>) -> Option<()> {
         let (columns, after_columns) = split_name_list(tail).unzip();
-        self.columns = columns;
+        self.columns = columns.map(|names| names.into_iter().map(String::from).collect());
         match (self.action, after_columns.unwrap_or(tail)) {
             (Merge | Update | Delete, _) => self.set_body(statement),
             (Insert, query) => self.set_body(query),

@@ -42,7 +42,7 @@ use athena_agent_model::{Column, DatabaseName, TableName};
 use serde::{Deserialize, Serialize};
 
 pub use analysis::{Analysis, Precision, Prepared};
-pub use analyzer::{Analyzer, analyze_duckdb};
+pub use analyzer::Analyzer;
 pub use change::TableChange;
 pub use client::{client_of, comment_user};
 pub use columns::certain_columns;
@@ -51,7 +51,10 @@ pub use kind::StatementKind;
 pub use lexer::first_word;
 pub use names::possible_names;
 pub use quote::{quote_hive_identifier, quote_identifier, quote_literal};
-pub use redact::{Redacted, has_shape_of_name, redact, redact_failed, redact_query, redact_view};
+pub use redact::{
+    Redacted, has_shape_of_name, redact, redact_failed, redact_query, redact_statement, redact_view,
+};
+pub use statement::{Source, Statement};
 
 /// The longest statement that is read, which is also the longest that Athena runs.
 pub const MAX_SQL_BYTES: usize = 262_144;

@@ -85,7 +85,7 @@ fn add_dotted_names<'a>(
             .bytes()
             .all(|byte| byte.is_ascii_digit() || byte == b'.');
         if group[0].is_name() || group[0].kind == Kind::Number && !is_bare_number {
-            parts.push(unquote(&text));
+            parts.push(unquote(&text).into_owned());
             // After a dot, a name is not in the default database. Alone, a keyword is no name.
             let can_stand_alone = parts.len() == 1 && !is_reserved(&text);
             let shortest = if can_stand_alone { 1 } else { 2 };

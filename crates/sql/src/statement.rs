@@ -2,21 +2,22 @@
 
 use crate::head::Head;
 use crate::lexer::{Kind, Quoting, Token, lex};
-use crate::{MAX_SQL_BYTES, StatementKind, ViewEngine};
+use crate::{Dialect, MAX_SQL_BYTES, StatementKind, ViewEngine};
 
 /// A low estimate of the bytes per token, which sizes the list of tokens.
 const USUAL_TOKEN_BYTES: usize = 3;
 
 /// The text of a statement, up to [`MAX_SQL_BYTES`].
 pub struct Source<'a> {
-    pub text: &'a str,
+    pub(crate) text: &'a str,
     /// In ASCII lower case, which leaves every offset as it was.
     lowered: String,
     /// Whether there was more text.
-    pub is_cut: bool,
+    pub(crate) is_cut: bool,
 }
 
 impl<'a> Source<'a> {
+    /// Takes any text.
     pub fn new(sql: &'a str) -> Self {
         let text = &sql[..sql.floor_char_boundary(MAX_SQL_BYTES)];
         Self {
@@ -27,25 +28,33 @@ impl<'a> Source<'a> {
     }
 
     /// A token in the letter case that it was written in.
-    pub fn original(&self, token: &Token<'_>) -> &'a str {
+    pub(crate) fn original(&self, token: &Token<'_>) -> &'a str {
         &self.text[token.start..token.end()]
     }
 }
 
-/// A lexed statement. The text of its tokens is in ASCII lower case.
+/// A lexed statement, which analysis and redaction can share. The text of its tokens is in ASCII lower case.
 pub struct Statement<'a> {
-    pub source: &'a Source<'a>,
-    pub quoting: Quoting,
-    pub tokens: Vec<Token<'a>>,
+    pub(crate) source: &'a Source<'a>,
+    pub(crate) quoting: Quoting,
+    pub(crate) tokens: Vec<Token<'a>>,
     /// The tokens that are not comments.
-    pub code: Vec<Token<'a>>,
+    pub(crate) code: Vec<Token<'a>>,
     /// One for each of `code`, except for final semicolons. See [`crate::words`].
-    pub words: Vec<&'a str>,
+    pub(crate) words: Vec<&'a str>,
 }
 
 impl<'a> Statement<'a> {
+    /// Lexes it as its engine does.
+    pub fn in_dialect(source: &'a Source<'a>, dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Athena => Self::new(source),
+            Dialect::DuckDb => Self::with_quoting(source, Quoting::DuckDb),
+        }
+    }
+
     /// Lexes it as Athena does: a query by Trino's rules, and most DDL by Hive's.
-    pub fn new(source: &'a Source<'a>) -> Self {
+    pub(crate) fn new(source: &'a Source<'a>) -> Self {
         // The words that tell the kind come before any string, so either quoting reads them.
         let statement = Self::with_quoting(source, Quoting::Trino);
         match statement.head().action.quoting() {
@@ -55,35 +64,31 @@ impl<'a> Statement<'a> {
         }
     }
 
-    pub fn view(source: &'a Source<'a>, engine: ViewEngine) -> Self {
+    pub(crate) fn view(source: &'a Source<'a>, engine: ViewEngine) -> Self {
         match engine {
             ViewEngine::Trino => Self::with_quoting(source, Quoting::Trino),
             ViewEngine::Hive => Self::with_quoting(source, Quoting::Hive),
         }
     }
 
-    pub fn duckdb(source: &'a Source<'a>) -> Self {
-        Self::with_quoting(source, Quoting::DuckDb)
-    }
-
-    pub fn with_quoting(source: &'a Source<'a>, quoting: Quoting) -> Self {
+    pub(crate) fn with_quoting(source: &'a Source<'a>, quoting: Quoting) -> Self {
         Self::lex(source, quoting, Token::masked)
     }
 
-    pub fn head(&self) -> Head<'_> {
+    pub(crate) fn head(&self) -> Head<'_> {
         Head::read(&self.words)
     }
 
-    pub fn is_broken(&self) -> bool {
+    pub(crate) fn is_broken(&self) -> bool {
         self.tokens.iter().any(Token::is_broken)
     }
 
-    pub fn is_several(&self) -> bool {
+    pub(crate) fn is_several(&self) -> bool {
         self.words.contains(&";")
     }
 
     /// The statement within `EXECUTE IMMEDIATE '…'`, if it is of a kind that runs directly.
-    pub fn immediate_sql(&self) -> Option<String> {
+    pub(crate) fn immediate_sql(&self) -> Option<String> {
         use StatementKind::{Execute, Prepare, Unknown};
         let (["execute", "immediate", "?"] | ["execute", "immediate", "?", "using", ..]) =
             self.words[..]

@@ -3,6 +3,8 @@
 //! Quoted names keep their quotes, so a slice pattern such as `["drop", "table", ..]` matches
 //! keywords alone.
 
+use std::borrow::Cow;
+
 use athena_agent_model::{DatabaseName, TableName};
 
 pub type Words<'a> = &'a [&'a str];
@@ -44,12 +46,12 @@ pub fn is_placeholder(name: &str) -> bool {
 }
 
 /// The name that a word stands for.
-pub fn unquote(word: &str) -> String {
+pub fn unquote(word: &str) -> Cow<'_, str> {
     let inside = |quote| word.strip_prefix(quote)?.strip_suffix(quote);
     match (inside('"'), inside('`')) {
-        (Some(name), _) => name.replace("\"\"", "\"").to_lowercase(),
-        (_, Some(name)) => name.replace("``", "`").to_lowercase(),
-        _ => word.to_owned(),
+        (Some(name), _) => name.replace("\"\"", "\"").to_lowercase().into(),
+        (_, Some(name)) => name.replace("``", "`").to_lowercase().into(),
+        _ => word.into(),
     }
 }
 
@@ -58,7 +60,7 @@ pub fn split_name(mut words: Words<'_>) -> Option<(Vec<String>, Words<'_>)> {
     let mut parts = Vec::new();
     while parts.len() < 3 {
         let (part, rest) = words.split_first().filter(|(part, _)| is_wordlike(part))?;
-        parts.push(unquote(part));
+        parts.push(unquote(part).into_owned());
         match rest {
             [".", rest @ ..] => words = rest,
             _ => return Some((parts, rest)),
@@ -68,7 +70,7 @@ pub fn split_name(mut words: Words<'_>) -> Option<(Vec<String>, Words<'_>)> {
 }
 
 /// Splits off a leading `(a, b, c)`.
-pub fn split_name_list(words: Words<'_>) -> Option<(Vec<String>, Words<'_>)> {
+pub fn split_name_list(words: Words<'_>) -> Option<(Vec<Cow<'_, str>>, Words<'_>)> {
     let mut rest = words.strip_prefix(&["("])?;
     let mut names = Vec::new();
     loop {

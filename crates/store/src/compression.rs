@@ -40,9 +40,18 @@ thread_local! {
 }
 
 pub(crate) fn compress(plain: &[u8]) -> Vec<u8> {
+    compress_with(plain, lz4_flex::block::compress)
+}
+
+/// As [`compress`], for the parts of a table. Other records gain nothing by the dictionary.
+pub(crate) fn compress_table(plain: &[u8]) -> Vec<u8> {
+    compress_with(plain, |plain| compress_with_dict(plain, DICTIONARY))
+}
+
+fn compress_with(plain: &[u8], lz4: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
     let compressed = match plain.len() {
         ..MIN_LZ4_BYTES => None,
-        MIN_LZ4_BYTES..MIN_ZSTD_BYTES => Some((LZ4, compress_with_dict(plain, DICTIONARY))),
+        MIN_LZ4_BYTES..MIN_ZSTD_BYTES => Some((LZ4, lz4(plain))),
         _ => COMPRESSOR
             .with_borrow_mut(|compressor| compressor.compress(plain).ok())
             .map(|frame| (ZSTD, frame)),
@@ -89,7 +98,9 @@ mod tests {
         #[test]
         fn a_record_of_any_size_reads_back(size in 0..2 * MIN_ZSTD_BYTES, start in 0..DICTIONARY.len()) {
             let plain: Vec<_> = DICTIONARY.iter().cycle().skip(start).take(size).copied().collect();
-            prop_assert_eq!(decompress(&compress(&plain)), Some(plain));
+            for stored in [compress(&plain), compress_table(&plain)] {
+                prop_assert_eq!(decompress(&stored), Some(plain.clone()));
+            }
         }
 
         #[test]

@@ -41,6 +41,7 @@ mod singletons;
 mod spool;
 mod sqlite;
 mod store;
+mod table_parts;
 mod tables;
 mod transaction;
 mod versions;
@@ -55,7 +56,7 @@ pub use folder::{ConnectionFolder, StateLock};
 pub use known_tables::{KnownTable, Lookup, TableShape};
 pub use lineage::LineageRecord;
 pub use measurements::{Measurement, MeasurementRecord, UnmeasuredTable};
-pub use queries::{QueryCost, QueryFilter, StatementId};
+pub use queries::{QueryCost, QueryFilter, QueryRunner, StatementId};
 pub use query_totals::{QueryTotal, QueryTotals};
 pub use questions::MetricsPeriod;
 pub use reader_state::SqliteReaderState;
@@ -66,10 +67,11 @@ pub use singletons::{
 pub use spool::Spool;
 pub use sqlite::OpenFiles;
 pub use store::{Revision, Store};
+pub use table_parts::TablePart;
 pub use tables::{
     CatalogSizes, EncodedTable, ListedTable, ListingState, TableId, TableRecord, ViewSource,
 };
 pub use transaction::{Page, Transaction};
 pub use versions::{UnfinishedCount, VersionCount, VersionCounts, VersionQuota};
 pub use workgroups::{HistoryCursor, HistoryProgress, HistoryWindow};
-pub use writes::{Write, WriteEffect, WriteId, WriteTrace};
+pub use writes::{Resolution, Write, WriteEffect, WriteId, WriteTrace};

@@ -33,8 +33,6 @@ pub struct QueryFilter {
 /// As much of a query as it takes to add up costs. It is much quicker to read than a [`Query`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct QueryCost<'a> {
-    /// The workgroup that ran it.
-    pub workgroup: &'a str,
     /// When it ended.
     pub finished_at: Time,
     /// How it ended.
@@ -47,6 +45,15 @@ pub struct QueryCost<'a> {
     pub statement: StatementId,
     /// See [`QueryDetails::exact_hash`].
     pub exact_hash: Option<i64>,
+    /// Who ran it, if that was asked for.
+    pub runner: Option<QueryRunner<'a>>,
+}
+
+/// Who ran a query.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct QueryRunner<'a> {
+    /// Its workgroup.
+    pub workgroup: &'a str,
     /// The IAM role that ran it.
     pub role: Option<&'a str>,
     /// The person who ran it.
@@ -237,26 +244,32 @@ impl Transaction<'_> {
         })
     }
 
-    /// Gives `visit` the cost of each query, in no set order.
+    /// Gives `visit` the cost of each query, in no set order. It is quicker without `wants_runner`.
     pub fn each_query_cost(
         &self,
         filter: &QueryFilter,
+        wants_runner: bool,
         mut visit: impl FnMut(QueryCost<'_>),
     ) -> Result<(), Error> {
         // Most questions span much of the history, and reading it straight through beats the index.
         let sql = "SELECT workgroup, finished_at, status, scanned_bytes, cost_usd, statement, exact_hash, role, user
                    FROM queries NOT INDEXED WHERE finished_at >= ?1 AND finished_at < ?2";
         self.each_row(sql, [Millis(filter.since), Millis(filter.until)], |row| {
+            let runner = || -> rusqlite::Result<_> {
+                Ok(QueryRunner {
+                    workgroup: row.get_ref(0)?.as_str()?,
+                    role: row.get_ref(7)?.as_str_or_null()?,
+                    user: row.get_ref(8)?.as_str_or_null()?,
+                })
+            };
             visit(QueryCost {
-                workgroup: row.get_ref(0)?.as_str()?,
                 finished_at: row.get::<_, Millis>(1)?.0,
                 status: row.get::<_, Status>(2)?.0,
                 scanned_bytes: row.get::<_, i64>(3)?.cast_unsigned(),
                 cost_usd: row.get(4)?,
                 statement: row.get(5)?,
                 exact_hash: row.get(6)?,
-                role: row.get_ref(7)?.as_str_or_null()?,
-                user: row.get_ref(8)?.as_str_or_null()?,
+                runner: wants_runner.then(runner).transpose()?,
             });
             Ok(true)
         })

@@ -40,7 +40,8 @@ impl Transaction<'_> {
         self.rows(sql, [], |row| Ok(row.get::<_, Key<_>>(0)?.0))
     }
 
-    /// Gives `visit` each statement that a query has had since the day of `since`, until it fails.
+    /// Gives `visit` each statement that a query has had since the day of `since`, in the order of
+    /// their ids, until it fails.
     ///
     /// This is several times as quick as asking for each by its id.
     pub fn each_statement(
@@ -49,7 +50,7 @@ impl Transaction<'_> {
         mut visit: impl FnMut(StatementId, StatementSummary) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut outcome = Ok(());
-        let sql = "SELECT id, summary FROM statements WHERE last_day >= ?1";
+        let sql = "SELECT id, summary FROM statements WHERE last_day >= ?1 ORDER BY id";
         self.each_row(sql, [day_of(since)], |row| {
             outcome = visit(row.get(0)?, row.get::<_, Blob<_>>(1)?.0);
             Ok(outcome.is_ok())

@@ -13,16 +13,17 @@ use rusqlite::{Connection, OpenFlags};
 use crate::digest_index::DigestIndex;
 use crate::{Error, Transaction};
 
-/// Each takes three descriptors and up to 2 MiB of cached pages.
+/// Each takes three descriptors.
 const MAX_OPEN_FILES: usize = 32;
 /// A reader in another process holds a lock only for a moment.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// `secure_delete` overwrites what a stricter policy removes. A write folds the journal into the
 /// file only at 16 MiB, as that waits for the disk. It is emptied when the file is closed.
+/// One file caches up to 8 MiB of pages, and `soft_heap_limit` keeps all files together to 24 MiB.
 const PRAGMAS: &str =
     "PRAGMA page_size = 4096; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-    PRAGMA cache_size = -2048; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
-    PRAGMA wal_autocheckpoint = 4096;";
+    PRAGMA cache_size = -8192; PRAGMA soft_heap_limit = 25165824; PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 4096;";
 
 /// Runs on each new connection to a file, in a transaction.
 pub(crate) type Prepare = fn(&Connection, &Path) -> Result<(), Error>;
@@ -96,9 +97,13 @@ impl SqliteFile {
         !self.is_damaged.load(Ordering::Relaxed) && self.path.exists()
     }
 
+    pub fn mark_damaged(&self) {
+        self.is_damaged.store(true, Ordering::Relaxed);
+    }
+
     /// Makes every later use fail, as another file may take its path.
     pub fn retire(&self) {
-        self.is_damaged.store(true, Ordering::Relaxed);
+        self.mark_damaged();
         self.connection.lock().take();
         drop(self.folding.lock());
     }
@@ -125,7 +130,7 @@ impl SqliteFile {
         };
         run().inspect_err(|error| {
             if matches!(error, Error::DamagedStore(_)) {
-                self.is_damaged.store(true, Ordering::Relaxed);
+                self.mark_damaged();
             }
         })
     }

@@ -123,6 +123,10 @@ impl Store {
         self.file.is_intact()
     }
 
+    pub(crate) fn mark_damaged(&self) {
+        self.file.mark_damaged();
+    }
+
     /// Closes it for good, and moves what is left of it out of the way. `cause` is for the warning.
     pub fn retire(&self, cause: &str) -> Result<(), Error> {
         self.file.retire();

@@ -6,9 +6,9 @@ use athena_agent_model::{
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
+use crate::compression::compress_table;
 use crate::encoding::{
-    Blob, Bytes, Key, Millis, compress, decode, digest_bytes, encode, encode_after, key_after,
-    key_range,
+    Blob, Bytes, Key, Millis, digest_bytes, encode, encode_after, key_after, key_range,
 };
 use crate::{Error, Page, Revision, Transaction};
 
@@ -110,8 +110,8 @@ impl EncodedTable {
             digest,
             columns_bytes,
             sql_bytes,
-            object: compress(&object),
-            definition: compress(&definition),
+            object: compress_table(&object),
+            definition: compress_table(&definition),
         })
     }
 
@@ -178,34 +178,6 @@ impl Transaction<'_> {
         let sql = "SELECT name, object FROM tables WHERE name > ?1 ORDER BY name";
         self.page(sql, [Key(&key_after(after))], |row| {
             Ok((row.get::<_, Key<_>>(0)?.0, row.get::<_, Blob<_>>(1)?.0))
-        })
-    }
-
-    /// As [`Self::tables_by_name`], but only their columns, which is quicker.
-    pub fn columns_by_name(
-        &self,
-        after: Option<&TableName>,
-    ) -> Result<Vec<(TableName, Vec<Column>)>, Error> {
-        let sql = "SELECT name, definition FROM tables WHERE name > ?1 ORDER BY name";
-        self.page(sql, [Key(&key_after(after))], |row| {
-            Ok((row.get::<_, Key<_>>(0)?.0, row.get::<_, Blob<_>>(1)?.0))
-        })
-    }
-
-    /// As [`Self::tables_by_name`], but without their columns, which is quicker.
-    pub fn tables_without_columns(&self, after: Option<&TableName>) -> Result<Vec<Table>, Error> {
-        let sql = "SELECT name, object, definition, columns_bytes FROM tables WHERE name > ?1 ORDER BY name";
-        self.page(sql, [Key(&key_after(after))], |row| {
-            let Bytes(definition) = row.get(2)?;
-            let rest = definition.get(row.get::<_, u32>(3)? as usize..);
-            let (sql, constraints) = decode(rest.unwrap_or_default())?;
-            Ok(Table {
-                name: row.get::<_, Key<_>>(0)?.0,
-                object: row.get::<_, Blob<_>>(1)?.0,
-                columns: Vec::new(),
-                sql,
-                constraints,
-            })
         })
     }
 
@@ -312,7 +284,7 @@ impl Transaction<'_> {
             &encoded.definition,
             listing_state.version,
             listing_state.is_degraded,
-            listing_state.metadata.as_deref().map(compress),
+            listing_state.metadata.as_deref().map(compress_table),
             listing_state.is_foreign,
             listing_state.fingerprint,
         );
@@ -324,7 +296,7 @@ impl Transaction<'_> {
     pub fn set_listed(&mut self, id: TableId, listing_state: &ListingState) -> Result<(), Error> {
         let sql = "UPDATE tables SET (version, is_degraded, metadata, is_foreign, fingerprint, missing_since)
                    = (?2, ?3, ?4, ?5, ?6, NULL) WHERE id = ?1";
-        let metadata = listing_state.metadata.as_deref().map(compress);
+        let metadata = listing_state.metadata.as_deref().map(compress_table);
         self.execute(
             sql,
             (

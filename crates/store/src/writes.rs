@@ -63,6 +63,15 @@ pub struct Write {
     pub is_lasting: bool,
 }
 
+/// What resolving a write found, beside its origins.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Resolution {
+    /// Whether earlier writes no longer feed its destination.
+    pub starts_afresh: bool,
+    /// Whether some origins wait for more history. The write then counts as untraced.
+    pub lacks_origins: bool,
+}
+
 impl Write {
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
         Ok(Self {
@@ -103,26 +112,13 @@ impl Transaction<'_> {
             trace_id,
         );
         self.execute(sql, values)?;
-        let id = self.index_new_row(query);
-        let swap_target = trace.target.dbt_swap_target();
-        for source in trace
-            .upstreams
-            .iter()
-            .map(|upstream| &upstream.table)
-            .chain(&swap_target)
-        {
-            self.execute(
-                "INSERT OR IGNORE INTO write_sources VALUES (?1, ?2, ?3)",
-                (digest(source), Millis(at), id),
-            )?;
-        }
+        self.index_new_row(query);
         Ok(true)
     }
 
     /// Stores what a write has been resolved to, and clears its mark.
-    ///
-    /// `starts_afresh` says that earlier writes no longer feed its destination.
-    pub fn resolve_write(&mut self, write: &Write, starts_afresh: bool) -> Result<(), Error> {
+    pub fn resolve_write(&mut self, write: &Write, resolution: Resolution) -> Result<(), Error> {
+        self.add_sources(write)?;
         let trace = self.put_trace(&write.trace, write.at)?;
         let origins = write
             .origins
@@ -137,22 +133,30 @@ impl Transaction<'_> {
         let sql =
             "UPDATE writes SET (trace, origins, destination, starts_afresh, is_untraced, is_stale)
                    = (?2, ?3, ?4, ?5, ?6, 0) WHERE id = ?1";
-        let is_untraced = write.trace.untraced.is_some();
+        let is_untraced = write.trace.untraced.is_some() || resolution.lacks_origins;
         let values = (
             write.id,
             trace,
             origins,
             destination,
-            starts_afresh,
+            resolution.starts_afresh,
             is_untraced,
         );
         self.execute(sql, values).map(drop)
     }
 
-    /// Records that a resolved write lacks some origins, so that [`Self::mark_untraced_writes_stale`] finds it.
-    pub fn set_origins_partial(&mut self, id: WriteId) -> Result<(), Error> {
-        self.execute("UPDATE writes SET is_untraced = 1 WHERE id = ?1", [id])
-            .map(drop)
+    /// Each row lands on a page of its own. So they are added when writes are resolved, many in one
+    /// transaction, and not with each page of history.
+    fn add_sources(&mut self, write: &Write) -> Result<(), Error> {
+        let swap_target = write.trace.target.dbt_swap_target();
+        let upstreams = write.trace.upstreams.iter().map(|upstream| &upstream.table);
+        for source in upstreams.chain(&swap_target) {
+            self.execute(
+                "INSERT OR IGNORE INTO write_sources VALUES (?1, ?2, ?3)",
+                (digest(source), Millis(write.at), write.id),
+            )?;
+        }
+        Ok(())
     }
 
     fn put_trace(&mut self, content: &impl Serialize, at: Time) -> Result<i64, Error> {
@@ -206,7 +210,7 @@ impl Transaction<'_> {
         self.each_row(&sql, values, |row| Ok(visit(Write::read(row)?)))
     }
 
-    /// Whether some write in `period` read `source`.
+    /// Whether some resolved write in `period` read `source`.
     pub fn has_reader(&self, source: &TableName, period: Range<Time>) -> Result<bool, Error> {
         let sql = "SELECT 1 FROM write_sources WHERE source = ?1 AND at >= ?2 AND at < ?3";
         let values = (digest(source), Millis(period.start), Millis(period.end));

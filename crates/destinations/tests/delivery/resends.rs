@@ -59,7 +59,7 @@ impl Job {
                 downstream: trace.target.clone(),
                 upstreams: Vec::from_iter(source.map(|source| upstream(source, FLOWS))),
             });
-            store.resolve_write(&write, false)
+            store.resolve_write(&write, Default::default())
         });
     }
 

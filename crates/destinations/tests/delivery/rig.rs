@@ -142,7 +142,7 @@ impl Rig {
                 downstream: target,
                 upstreams,
             });
-            store.resolve_write(&write, false)
+            store.resolve_write(&write, Default::default())
         });
     }
 

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use athena_agent_model::{Execution, Principal, TableName, Time};
-use athena_agent_sql::analyze_duckdb;
+use athena_agent_sql::{Source, Statement};
 use athena_agent_store::{HistoryProgress, HistoryWindow, Settings, Transaction};
 use itertools::Itertools;
 
 use super::record::{Processed, QueryProcessor};
 use crate::collection::Collection;
-use crate::privacy::ResolvedScope;
+use crate::privacy::{ResolvedScope, dialect_of};
 use crate::schemas::SchemaResolver;
 use crate::{Error, lookups};
 
@@ -22,13 +22,6 @@ pub(super) struct FinishedQuery {
     pub principal: Principal,
     /// The statement that it ran, if it is an `EXECUTE` and that is known.
     pub prepared_sql: Option<Arc<str>>,
-}
-
-impl FinishedQuery {
-    /// The text that names its tables.
-    fn statement(&self) -> &str {
-        self.prepared_sql.as_deref().unwrap_or(&self.execution.sql)
-    }
 }
 
 /// Stores a page's queries together with the window that covers them. Tells whether there is news to deliver.
@@ -104,20 +97,25 @@ fn process(
     let process_one = |query: &FinishedQuery| {
         let execution = &query.execution;
         let default = execution.default_database();
-        let analysis = match execution.is_duckdb {
-            true => Arc::new(analyze_duckdb(&execution.sql)),
-            false => collection.analyzer.lock().analyze(
-                query.statement(),
-                &default,
-                &schemas.at(finished_at(execution)),
-            ),
-        };
+        let dialect = dialect_of(execution.is_duckdb);
+        let source = Source::new(&execution.sql);
+        let statement = &Statement::in_dialect(&source, dialect);
+        let prepared_source = query.prepared_sql.as_deref().map(Source::new);
+        let prepared =
+            (prepared_source.as_ref()).map(|source| Statement::in_dialect(source, dialect));
+        let analysis = collection.analyzer.lock().analyze_statement(
+            prepared.as_ref().unwrap_or(statement),
+            &default,
+            &schemas.at(finished_at(execution)),
+        );
         let processor = QueryProcessor {
             collection,
             scope: &scope,
             schemas: &schemas,
             secret: &secret,
             query,
+            statement,
+            prepared: prepared.as_ref(),
             default,
             analysis: &analysis,
         };

@@ -7,11 +7,10 @@ use athena_agent_model::{
     TableName, Upstream,
 };
 use athena_agent_sql::{
-    Analysis, Precision, Redacted, Schemas, StatementKind, TableChange, client_of,
-    has_shape_of_name, redact_query,
+    Analysis, Precision, Redacted, Schemas, Statement, StatementKind, TableChange, client_of,
+    has_shape_of_name, redact_statement,
 };
 use athena_agent_store::{WriteEffect, WriteTrace, digest};
-use itertools::Itertools;
 
 use super::process::{FinishedQuery, StoreResult, finished_at};
 use crate::collection::Collection;
@@ -26,6 +25,9 @@ pub(super) struct QueryProcessor<'r, 'a, 't> {
     pub schemas: &'r SchemaResolver<'a, 't>,
     pub secret: &'r str,
     pub query: &'r FinishedQuery,
+    /// Its text, and that of the prepared statement that it ran.
+    pub statement: &'r Statement<'r>,
+    pub prepared: Option<&'r Statement<'r>>,
     pub default: DatabaseName,
     pub analysis: &'r Analysis,
 }
@@ -45,20 +47,14 @@ impl QueryProcessor<'_, '_, '_> {
         if let Some(prepared) = &self.query.prepared_sql {
             disclosure = disclosure.min(disclosure_of(prepared)?);
         }
-        let redact = |sql: &str| {
+        let redact = |statement: &Statement<'_>| {
             let has_failed = !self.has_succeeded();
             (disclosure == Disclosure::Whole).then(|| {
-                redact_query(
-                    sql,
-                    dialect,
-                    has_failed,
-                    &self.default,
-                    &self.schemas.latest(),
-                )
+                redact_statement(statement, has_failed, &self.default, &self.schemas.latest())
             })
         };
-        let redacted = redact(&execution.sql);
-        let prepared = self.query.prepared_sql.as_deref().and_then(redact);
+        let redacted = redact(self.statement);
+        let prepared = self.prepared.and_then(redact);
         let trace = self.write_trace(prepared.as_ref().or(redacted.as_ref()))?;
         let query = match disclosure {
             Disclosure::Nothing => None,
@@ -243,7 +239,7 @@ impl QueryProcessor<'_, '_, '_> {
         statement.normalized_hash = Some(redacted.normalized_hash);
         statement.default_database = Some(self.default.clone())
             .filter(|name| execution.database.is_some() && self.scope.reaches_database(name));
-        statement.client = client_of(&execution.sql);
+        statement.client = client_of(self.statement);
         if self.has_succeeded() {
             // Only names that the stored text has too, as redaction may have hidden an alias.
             let text = prepared
@@ -280,8 +276,8 @@ impl QueryProcessor<'_, '_, '_> {
                 name.clone()
             }
         };
-        let inputs: Vec<_> = analysis.inputs.iter().map(fold).unique().collect();
-        let outputs: Vec<_> = analysis.outputs.iter().map(fold).unique().collect();
+        let inputs: BTreeSet<_> = analysis.inputs.iter().map(fold).collect();
+        let outputs: BTreeSet<_> = analysis.outputs.iter().map(fold).collect();
         statement.inputs = self
             .schemas
             .read(|store| self.scope.visible_among(store, &inputs))?;

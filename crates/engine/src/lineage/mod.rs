@@ -16,8 +16,9 @@ pub use impact::downstream_of;
 use crate::Error;
 use crate::collection::Collection;
 
-/// So many writes or tables make one transaction, which keeps deliveries from waiting long.
-const BATCH_SIZE: u32 = 200;
+/// So many make one transaction. More would keep deliveries waiting, and fewer rewrite the same pages more often.
+const WRITES_PER_BATCH: u32 = 2000;
+const TABLES_PER_BATCH: u32 = 200;
 
 /// Brings the edges of writes up to date with all that is stored.
 pub(crate) async fn refresh(collection: &Collection) -> Result<(), Error> {
@@ -25,7 +26,7 @@ pub(crate) async fn refresh(collection: &Collection) -> Result<(), Error> {
     let cutoff = collection.now() - expiry;
     let through = collection.store.read(|store| store.revision()).await?;
     while collection
-        .write(|collection, store| resolve::stale_writes(collection, store, BATCH_SIZE))
+        .write(|collection, store| resolve::stale_writes(collection, store, WRITES_PER_BATCH))
         .await?
     {}
     collection
@@ -41,7 +42,9 @@ pub(crate) async fn refresh(collection: &Collection) -> Result<(), Error> {
         })
         .await?;
     while collection
-        .write(move |collection, store| edges::stale_tables(collection, store, cutoff, BATCH_SIZE))
+        .write(move |collection, store| {
+            edges::stale_tables(collection, store, cutoff, TABLES_PER_BATCH)
+        })
         .await?
     {}
     Ok(())

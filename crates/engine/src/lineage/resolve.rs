@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use athena_agent_model::{ColumnFlow, Lineage, TableName, Time, Upstream};
 use athena_agent_sql::{Precision, TableChange};
-use athena_agent_store::{Error, HistoryStatus, Transaction, Write, WriteEffect};
+use athena_agent_store::{Error, HistoryStatus, Resolution, Transaction, Write, WriteEffect};
 
 use super::edges::is_lasting;
 use crate::collection::Collection;
@@ -31,7 +31,7 @@ pub(super) fn stale_writes(
         if stale.origins.is_none() && write.trace.untraced.is_some() {
             collection.counters.add_untraced(1);
         }
-        let (origins, is_in_doubt) = origins_of(store, &scope, &write, &history)?;
+        let (origins, lacks_origins) = origins_of(store, &scope, &write, &history)?;
         let target = &write.trace.target;
         let destination = target.dbt_swap_target().unwrap_or_else(|| target.clone());
         // A table that is rebuilt from its own rows is still fed by what fed it before.
@@ -55,10 +55,11 @@ pub(super) fn stale_writes(
                 .map(|(table, columns)| Upstream { table, columns })
                 .collect(),
         });
-        store.resolve_write(&write, starts_afresh)?;
-        if is_in_doubt {
-            store.set_origins_partial(write.id)?;
-        }
+        let resolution = Resolution {
+            starts_afresh,
+            lacks_origins,
+        };
+        store.resolve_write(&write, resolution)?;
         if write != stale && (!write.is_lasting || write.trace.target.is_short_lived()) {
             let until = store
                 .next_fresh_start(&write.trace.target, write.at)?

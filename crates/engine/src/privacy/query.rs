@@ -2,7 +2,7 @@
 
 use athena_agent_model::{DEFAULT_CATALOG, DatabaseName, Policy, Query, QueryStatus, Scope};
 use athena_agent_sql::{
-    Analysis, Analyzer, Dialect, NoSchemas, Precision, analyze_duckdb, possible_names,
+    Analysis, Analyzer, Dialect, NoSchemas, Precision, Source, Statement, possible_names,
 };
 use athena_agent_store::{Error, Settings, Transaction};
 
@@ -95,14 +95,13 @@ pub(super) fn disclosure_of_stored(
     query: &Query,
 ) -> Result<Disclosure, Error> {
     let default = default_database(query);
-    let mut analysis = match query.details.is_duckdb {
-        true => analyze_duckdb(&query.sql),
-        false => Analysis::clone(&analyzer.analyze(&query.sql, &default, &NoSchemas)),
-    };
+    let dialect = dialect_of(query.details.is_duckdb);
+    let source = Source::new(&query.sql);
+    let lexed = Statement::in_dialect(&source, dialect);
+    let mut analysis = Analysis::clone(&analyzer.analyze_statement(&lexed, &default, &NoSchemas));
     let statement = &query.statement;
     let tables = statement.inputs.iter().chain(&statement.outputs);
     analysis.named_tables.extend(tables.cloned());
-    let dialect = dialect_of(query.details.is_duckdb);
     let text = (query.sql.as_str(), dialect, &default);
     let has_succeeded = query.status == QueryStatus::Success;
     disclosure_of(store, scope, text, &analysis, has_succeeded)

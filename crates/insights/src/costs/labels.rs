@@ -15,17 +15,24 @@ const SECONDS_PER_DAY: i64 = 86_400;
 pub(super) type Label = u32;
 pub(super) const NO_LABEL: Label = Label::MAX;
 
-/// One run's value of each key that is wanted.
-pub(super) struct RunLabels<'a> {
+/// One run, with its value of each key that is wanted.
+pub(super) struct Run {
     pub by_key: [Label; KEY_COUNT],
-    /// The tables that it read, unless no key depends on its statement.
-    pub scan: Option<&'a Scan>,
+    statement: StatementId,
+    /// Its place in [`Labels::statements`].
+    statement_index: Option<usize>,
+    pub scanned_bytes: u64,
+    pub cost_usd: Option<f64>,
+    /// Whether it lies in the period before.
+    pub is_before: bool,
 }
 
 pub(super) struct Labels<'a> {
     wanted: Vec<CostKey>,
-    /// Empty unless a key depends on the statement.
-    statements: HashMap<StatementId, StatementLabels>,
+    /// In ascending order. It is empty unless a key depends on the statement.
+    statement_ids: Vec<StatementId>,
+    /// One for each of those.
+    statements: Vec<StatementLabels>,
     values: Values<'a>,
 }
 
@@ -61,40 +68,72 @@ impl<'a> Labels<'a> {
             patterns: Vec::new(),
             pattern_labels: HashMap::default(),
         };
-        let mut statements = HashMap::default();
+        let mut statement_ids = Vec::new();
+        let mut statements = Vec::new();
         if wanted
             .iter()
             .any(|key| !matches!(key, Workgroup | Day | Role | User))
         {
             store.each_statement(since, |id, summary| {
-                statements.insert(id, values.of_statement(id, summary, &wanted)?);
+                statement_ids.push(id);
+                statements.push(values.of_statement(id, summary, &wanted)?);
                 Ok(())
             })?;
         }
         Ok(Self {
             wanted,
+            statement_ids,
             statements,
             values,
         })
     }
 
-    pub fn of(&mut self, run: &QueryCost<'_>) -> RunLabels<'_> {
-        let statement = self.statements.get(&run.statement);
-        let mut labels = RunLabels {
-            by_key: statement.map_or([NO_LABEL; KEY_COUNT], |statement| statement.by_key),
-            scan: statement.map(|statement| &statement.scan),
+    pub fn wants_runner(&self) -> bool {
+        use CostKey::{Role, User, Workgroup};
+        (self.wanted.iter()).any(|key| matches!(key, Workgroup | Role | User))
+    }
+
+    /// Labels a run by what it says itself. [`Self::add_statement_labels`] does the rest.
+    pub fn of(&mut self, run: &QueryCost<'_>, is_before: bool) -> Run {
+        let mut labels = Run {
+            by_key: [NO_LABEL; KEY_COUNT],
+            statement: run.statement,
+            statement_index: None,
+            scanned_bytes: run.scanned_bytes,
+            cost_usd: run.cost_usd,
+            is_before,
         };
         for &key in &self.wanted {
             labels.by_key[key as usize] = match key {
-                CostKey::Workgroup => self.values.of_name(Some(run.workgroup)),
-                CostKey::Role => self.values.of_name(run.role),
-                CostKey::User => self.values.of_name(run.user),
+                CostKey::Workgroup => self.values.of_name(run.runner.map(|it| it.workgroup)),
+                CostKey::Role => self.values.of_name(run.runner.and_then(|it| it.role)),
+                CostKey::User => self.values.of_name(run.runner.and_then(|it| it.user)),
                 CostKey::Day => Label::try_from(run.finished_at.timestamp() / SECONDS_PER_DAY)
                     .unwrap_or(NO_LABEL),
                 _ => continue,
             };
         }
         labels
+    }
+
+    pub fn add_statement_labels(&self, runs: &mut [Run]) {
+        for run in &mut *runs {
+            run.statement_index = self.statement_ids.binary_search(&run.statement).ok();
+        }
+        for run in runs {
+            let Some(index) = run.statement_index else {
+                continue;
+            };
+            // Each key has a label on one side at most, and `NO_LABEL` is the largest.
+            for (own, shared) in run.by_key.iter_mut().zip(self.statements[index].by_key) {
+                *own = shared.min(*own);
+            }
+        }
+    }
+
+    /// The tables that a run read, unless no key depends on its statement.
+    pub fn scan_of(&self, run: &Run) -> Option<&Scan> {
+        Some(&self.statements[run.statement_index?].scan)
     }
 
     pub fn text(&self, key: CostKey, label: Label) -> Result<Option<Arc<str>>, Error> {

@@ -4,15 +4,17 @@ mod labels;
 
 use std::sync::Arc;
 
-use athena_agent_store::{Error, QueryCost, QueryFilter, Transaction};
+use athena_agent_store::{Error, QueryFilter, Transaction};
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use crate::Period;
 use crate::reads::Scan;
-use labels::{Label, Labels, NO_LABEL, RunLabels};
+use labels::{Label, Labels, NO_LABEL, Run};
 
 const KEY_COUNT: usize = CostKey::ALL.len();
+/// Adding a run up mostly waits for memory. In a short loop over many runs, those waits overlap.
+const RUNS_PER_BATCH: usize = 4096;
 
 /// What costs can be added up by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -122,7 +124,7 @@ pub struct Spend {
 }
 
 impl Spend {
-    fn add(&mut self, run: &QueryCost<'_>, share: f64) {
+    fn add(&mut self, run: &Run, share: f64) {
         self.queries += 1;
         self.scanned_bytes += run.scanned_bytes as f64 * share;
         if let Some(usd) = run.cost_usd {
@@ -195,18 +197,28 @@ pub fn costs_by_each(
     let keys = breakdowns.iter().flat_map(Breakdown::keys).copied();
     let mut labels = Labels::load(store, keys.unique().collect(), filter.since)?;
     let mut sums: Vec<_> = breakdowns.iter().map(Sums::new).collect();
-    store.each_query_cost(&filter, |mut run| {
+    let mut batch = Vec::with_capacity(RUNS_PER_BATCH);
+    let mut add_up = |labels: &Labels<'_>, batch: &mut Vec<Run>| {
+        labels.add_statement_labels(batch);
+        for sums in &mut sums {
+            let is_compared = sums.breakdown.is_compared;
+            for run in batch.iter().filter(|run| is_compared || !run.is_before) {
+                sums.add(run, labels);
+            }
+        }
+        batch.clear();
+    };
+    store.each_query_cost(&filter, labels.wants_runner(), |mut run| {
         let is_before = run.finished_at < period.start;
         if is_before {
             run.finished_at += period.end - period.start;
         }
-        let run_labels = labels.of(&run);
-        for sums in &mut sums {
-            if sums.breakdown.is_compared || !is_before {
-                sums.add(&run, &run_labels, is_before);
-            }
+        batch.push(labels.of(&run, is_before));
+        if batch.len() == RUNS_PER_BATCH {
+            add_up(&labels, &mut batch);
         }
     })?;
+    add_up(&labels, &mut batch);
     sums.into_iter().map(|sums| sums.finish(&labels)).collect()
 }
 
@@ -238,16 +250,16 @@ impl<'a> Sums<'a> {
         }
     }
 
-    fn add(&mut self, run: &QueryCost<'_>, labels: &RunLabels<'_>, is_before: bool) {
-        let side = usize::from(is_before);
+    fn add(&mut self, run: &Run, labels: &Labels<'_>) {
+        let side = usize::from(run.is_before);
         self.total[side].add(run, 1.0);
         let mut group = [NO_LABEL; KEY_COUNT];
         for key in &self.breakdown.keys {
-            group[*key as usize] = labels.by_key[*key as usize];
+            group[*key as usize] = run.by_key[*key as usize];
         }
         let is_split = self.breakdown.keys.contains(&CostKey::Table);
         match labels
-            .scan
+            .scan_of(run)
             .filter(|scan| is_split && !scan.tables.is_empty())
         {
             None => self.sums_of(group)[side].add(run, 1.0),

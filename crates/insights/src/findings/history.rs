@@ -88,7 +88,7 @@ impl History {
             since: Time::MIN_UTC,
             until: Time::MAX_UTC,
         };
-        store.each_query_cost(&all, |run| {
+        store.each_query_cost(&all, false, |run| {
             let success = (run.status == QueryStatus::Success).then_some(run.finished_at);
             let scan = success.filter(|_| run.scanned_bytes > 0);
             history

@@ -9,7 +9,10 @@ use athena_agent_model::{
     DatabaseName, Lineage, LineageSource, Metrics, Object, ObjectKind, Principal, Query,
     QueryDetails, QueryStatus, StatementSummary, StorageHealth, Table, TableName, Tag, Time,
 };
-use athena_agent_sql::{Analysis, Analyzer, Precision, Schemas, ViewEngine, client_of, redact};
+use athena_agent_sql::{
+    Analysis, Analyzer, Dialect, Precision, Schemas, Source, Statement, ViewEngine, client_of,
+    redact,
+};
 use athena_agent_store::{
     CollectionTimes, Cycle, EncodedTable, Error, HistoryWindow, LineageRecord, Measurement,
     OpenFiles, Store, Transaction, ViewSource, digest,
@@ -125,7 +128,7 @@ pub fn query(sql: &str, at: Time, scanned_bytes: u64) -> Query {
             inputs: analysis.inputs.iter().cloned().collect(),
             outputs: analysis.outputs.iter().cloned().collect(),
             has_complete_lineage: analysis.precision != Precision::Unknown,
-            client: client_of(sql),
+            client: client_of(&Statement::in_dialect(&Source::new(sql), Dialect::Athena)),
             filter_names: analysis.filter_names.iter().cloned().collect(),
             ..StatementSummary::default()
         },

@@ -28,7 +28,7 @@ pub fn tokens(words: Words<'_>) -> Option<Vec<TokenWithSpan>> {
             let is_keyword = is_keyword_here(previous, &words[index..]);
             let keyword = is_keyword.then(|| KEYWORDS.get(word)).flatten();
             Token::Word(Word {
-                value: unquote(word),
+                value: unquote(word).into_owned(),
                 quote_style: word.starts_with(['"', '`']).then_some('"'),
                 keyword: keyword.copied().unwrap_or(Keyword::NoKeyword),
             })

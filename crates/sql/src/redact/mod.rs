@@ -56,14 +56,21 @@ pub fn redact_query(
     schemas: &dyn Schemas,
 ) -> Redacted {
     let source = Source::new(sql);
-    let statement = match dialect {
-        Dialect::Athena => Statement::new(&source),
-        Dialect::DuckDb => Statement::duckdb(&source),
-    };
-    let mut redactor = Redactor::new(&statement, has_failed);
+    let statement = Statement::in_dialect(&source, dialect);
+    redact_statement(&statement, has_failed, default, schemas)
+}
+
+/// As [`redact_query`], for a statement that has been lexed.
+pub fn redact_statement(
+    statement: &Statement<'_>,
+    has_failed: bool,
+    default: &DatabaseName,
+    schemas: &dyn Schemas,
+) -> Redacted {
+    let mut redactor = Redactor::new(statement, has_failed);
     // Athena resolves no name in a `PREPARE`, and DuckDB takes many names for strings or paths.
     let is_prepare = redactor.head.kind == StatementKind::Prepare;
-    if has_failed || is_prepare || dialect == Dialect::DuckDb {
+    if has_failed || is_prepare || statement.quoting == Quoting::DuckDb {
         redactor.hide_unknown_names(default, schemas);
         redactor.finish()
     } else {
@@ -137,7 +144,7 @@ impl<'a> Redactor<'a> {
         self.replacements.contains_key(&token.start)
     }
 
-    fn repeating_aliases(&self) -> Vec<Alias> {
+    fn repeating_aliases(&self) -> Vec<Alias<'a>> {
         let literals = self
             .statement
             .code
@@ -163,12 +170,12 @@ impl<'a> Redactor<'a> {
                 aliases
                     .iter()
                     .filter(|alias| alias.is_cte)
-                    .map(|alias| alias.name.clone()),
+                    .map(|alias| alias.name.to_string()),
             );
         }
         let definitions: HashSet<_> = aliases.iter().map(|alias| alias.index).collect();
         let names = aliases.into_iter().map(|alias| alias.name);
-        let hidden: HashSet<_> = names.filter(|name| !kept.contains(name)).collect();
+        let hidden: HashSet<_> = names.filter(|name| !kept.contains(&**name)).collect();
         let code = &self.statement.code;
         for (index, token) in code.iter().enumerate() {
             let is_call = code.get(index + 1).is_some_and(|next| next.text == "(")
@@ -202,7 +209,7 @@ impl<'a> Redactor<'a> {
                 && !aliases.contains(&index)
                 && is_function(token.text);
             let is_syntax = token.kind == Kind::Word && (is_keyword(token.text) || is_call);
-            if token.is_name() && !is_syntax && !kept.contains(&unquote(token.text)) {
+            if token.is_name() && !is_syntax && !kept.contains(&*unquote(token.text)) {
                 self.hide_name(token);
             }
         }
@@ -237,10 +244,12 @@ impl<'a> Redactor<'a> {
             .into_iter()
             .chain(self.head.database.clone())
             .flatten();
-        kept.extend(parts.filter(|part| has_shape_of_name(part) && !repeating.contains(part)));
+        kept.extend(
+            parts.filter(|part| has_shape_of_name(part) && !repeating.contains(part.as_str())),
+        );
         if let (["prepare", name, "from", ..], false) = (&self.statement.words[..], self.has_failed)
         {
-            kept.insert(unquote(name));
+            kept.insert(unquote(name).into_owned());
         }
         kept
     }
@@ -251,7 +260,10 @@ impl<'a> Redactor<'a> {
             Cow::from("?")
         } else {
             let next = self.placeholders.len() + 1;
-            let number = self.placeholders.entry(unquote(token.text)).or_insert(next);
+            let number = self
+                .placeholders
+                .entry(unquote(token.text).into_owned())
+                .or_insert(next);
             let quote = if self.statement.quoting == Quoting::Hive {
                 '`'
             } else {
@@ -288,9 +300,8 @@ impl<'a> Redactor<'a> {
         let replacement = |token: &Token<'_>| self.replacements.get(&token.start).map(Cow::as_ref);
         let text = render(statement.source.text, kept, replacement);
         let code = kept.iter().filter(|token| token.kind != Kind::Comment);
-        let words: Vec<_> = code
-            .map(|token| replacement(token).unwrap_or(token.text))
-            .collect();
+        let mut words = Vec::with_capacity(kept.len());
+        words.extend(code.map(|token| replacement(token).unwrap_or(token.text)));
         Redacted {
             is_truncated: length < statement.tokens.len() || statement.source.is_cut,
             hash: hex::encode(&Sha256::digest(&text)[..16]),

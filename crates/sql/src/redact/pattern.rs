@@ -16,8 +16,6 @@ const ACCOUNT_ID_DIGITS: usize = 12;
 
 /// Hashes redacted words, ignoring the length of lists and the ids in the names of tables.
 pub fn pattern_hash(words: Words<'_>) -> String {
-    let may_hold_id =
-        |word: &str| word.len() >= MIN_ID_LENGTH && word.contains(|c: char| c.is_ascii_digit());
     let mut stable_names = HashMap::default();
     if words.iter().any(|word| may_hold_id(word)) {
         let names = names_in_table_places(words, &Head::read(words));
@@ -32,11 +30,20 @@ pub fn pattern_hash(words: Words<'_>) -> String {
     let stable_words = words.iter().map(|&word| {
         let is_candidate = !stable_names.is_empty() && is_wordlike(word);
         let stable = is_candidate
-            .then(|| stable_names.get(&unquote(word)))
+            .then(|| stable_names.get(&*unquote(word)))
             .flatten();
         stable.map_or(word, String::as_str)
     });
     hex::encode(digest(&normalize(stable_words)))
+}
+
+/// A quick test that spares most names the patterns of [`without_ids`].
+fn may_hold_id(word: &str) -> bool {
+    let bytes = word.as_bytes();
+    let digits = || bytes.iter().filter(|byte| byte.is_ascii_digit()).count();
+    let has_hex_run =
+        || (bytes.split(|byte| !byte.is_ascii_hexdigit())).any(|run| run.len() >= MIN_ID_LENGTH);
+    word.len() >= MIN_ID_LENGTH && (digits() >= MIN_ID_LENGTH || digits() > 0 && has_hex_run())
 }
 
 /// Puts `_?` in the place of each UUID, date, time and long run of hex digits.

@@ -26,18 +26,18 @@ const MIN_PARTIAL_DIGITS: usize = 3;
 const EMBEDDED_BYTES: std::ops::RangeInclusive<usize> = 4..=32;
 
 /// The definitions of aliases that share a word with one of `literals`.
-pub fn repeating_aliases<'t>(
-    statement: &Statement<'_>,
+pub fn repeating_aliases<'s, 't>(
+    statement: &'s Statement<'_>,
     literals: impl Iterator<Item = &'t Token<'t>>,
-) -> Vec<Alias> {
+) -> Vec<Alias<'s>> {
     let mut aliases = find_aliases(&statement.words);
-    let is_bare_keyword = |alias: &Alias| is_keyword(statement.code[alias.index].text);
+    let is_bare_keyword = |alias: &Alias<'_>| is_keyword(statement.code[alias.index].text);
     aliases.retain(|alias| !is_bare_keyword(alias) && statement.code[alias.index].is_name());
     if aliases.is_empty() {
         return aliases;
     }
     let literals: Vec<_> = literals.collect();
-    let mut private = HashSet::with_capacity(4 * literals.len());
+    let mut private = HashSet::with_capacity(8 * literals.len());
     private.extend(literals.iter().flat_map(|literal| private_words(literal)));
     // A pivot by a short code names its columns after the whole of each, such as `IN` or `m`.
     let whole_strings: HashSet<_> = literals
@@ -51,14 +51,14 @@ pub fn repeating_aliases<'t>(
         .collect();
     aliases.retain(|alias| {
         let written = statement.source.original(&statement.code[alias.index]);
-        whole_strings.contains(alias.name.as_str())
+        whole_strings.contains(&*alias.name)
             || !is_keyword(&alias.name) && repeats(written, &private, &embedded_lengths)
     });
     aliases
 }
 
 /// The words of a literal in lower case, and all of them joined: `new`, `york` and `newyork`.
-fn private_words<'t>(literal: &Token<'t>) -> Vec<Cow<'t, str>> {
+fn private_words<'t>(literal: &Token<'t>) -> impl Iterator<Item = Cow<'t, str>> {
     let text = match literal.kind {
         // Leaves out a prefix such as `U&`.
         Kind::String => literal
@@ -66,12 +66,12 @@ fn private_words<'t>(literal: &Token<'t>) -> Vec<Cow<'t, str>> {
             .trim_start_matches(|c: char| c.is_ascii_alphabetic()),
         _ => literal.text,
     };
-    let mut words: Vec<_> = split_words(text).map(lowercase).collect();
-    let whole = words.concat();
-    words.retain(|word| word.len() >= MIN_PARTIAL_DIGITS || word.contains(char::is_alphabetic));
-    words.push(whole.into());
-    words.retain(|word| word.len() >= MIN_WORD_BYTES && !is_keyword(word));
-    words
+    let whole = split_words(text).map(lowercase).collect::<String>().into();
+    split_words(text)
+        .map(lowercase)
+        .filter(|word| word.len() >= MIN_PARTIAL_DIGITS || word.contains(char::is_alphabetic))
+        .chain([whole])
+        .filter(|word| word.len() >= MIN_WORD_BYTES && !is_keyword(word))
 }
 
 fn repeats(
@@ -80,7 +80,7 @@ fn repeats(
     embedded_lengths: &BTreeSet<usize>,
 ) -> bool {
     let is_private = |text: &str| private.contains(&*lowercase(text));
-    let joined: String = split_words(alias).collect();
+    let joined: Cow<'_, str> = split_words(alias).collect();
     let whole = lowercase(&joined);
     let has_embedded_word = |start| {
         let mut parts = embedded_lengths
@@ -151,7 +151,7 @@ pub fn catalog_names(statement: &Statement<'_>, head: &Head<'_>, is_view: bool) 
         let parts = names_in_table_places(&statement.words, head)
             .into_iter()
             .flatten();
-        names.extend(parts.filter(|part| !ctes.contains(part)));
+        names.extend(parts.filter(|part| !ctes.contains(part.as_str())));
         return names;
     };
     for table in &tables {

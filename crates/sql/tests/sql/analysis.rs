@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use athena_agent_model::DatabaseName;
-use athena_agent_sql::{Analysis, Analyzer, Precision, StatementKind, TableChange, analyze_duckdb};
+use athena_agent_sql::{
+    Analysis, Analyzer, Dialect, Precision, Source, Statement, StatementKind, TableChange,
+};
 
 use crate::{LAKE, analyze, cases, check_all, columns, flows, names, shop, statements, table};
 
@@ -282,8 +284,8 @@ fn a_duckdb_statement_names_no_table() {
         kind: StatementKind::Insert,
         ..Analysis::default()
     };
-    assert_eq!(
-        analyze_duckdb("/* /* */ */ INSERT INTO t SELECT * FROM zq.csv"),
-        wanted
-    );
+    let source = Source::new("/* /* */ */ INSERT INTO t SELECT * FROM zq.csv");
+    let statement = Statement::in_dialect(&source, Dialect::DuckDb);
+    let analysis = Analyzer::new().analyze_statement(&statement, &shop(), &*LAKE);
+    assert_eq!(*analysis, wanted);
 }

@@ -1,4 +1,4 @@
-use athena_agent_sql::{client_of, comment_user};
+use athena_agent_sql::{Dialect, Source, Statement, client_of, comment_user};
 
 use crate::check_all;
 
@@ -7,7 +7,8 @@ const ID: &str = "0f8fad5b-d9cb-469f-a165-70867728950e";
 /// All that is found in `sql`. In both, `<ID>` stands for a UUID.
 fn described(sql: &str) -> String {
     let sql = sql.replace("<ID>", ID);
-    let Some(client) = client_of(&sql) else {
+    let Some(client) = client_of(&Statement::in_dialect(&Source::new(&sql), Dialect::Athena))
+    else {
         return String::new();
     };
     let dbt = client.dbt.unwrap_or_default();

@@ -250,7 +250,11 @@ fn write_lineage(store: &mut Transaction<'_>) -> Result<(), Error> {
     let mut write = store.write_of("q0")?.unwrap();
     write.origins = Some(lineage.clone());
     write.is_lasting = true;
-    store.resolve_write(&write, true)?;
+    let resolution = Resolution {
+        starts_afresh: true,
+        lacks_origins: false,
+    };
+    store.resolve_write(&write, resolution)?;
     for source in [LineageSource::Views, LineageSource::History] {
         let record = LineageRecord {
             source,

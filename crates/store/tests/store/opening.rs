@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
-use athena_agent_store::{ConnectionFolder, Error, OpenFiles, Revision, StateLock, Store};
+use athena_agent_store::{
+    ConnectionFolder, Error, OpenFiles, Revision, StateLock, Store, TablePart,
+};
 use tempfile::TempDir;
 
 fn new_folder() -> (TempDir, ConnectionFolder) {
@@ -92,6 +94,23 @@ fn a_record_that_cannot_be_decoded_marks_the_store_as_damaged() {
         .unwrap();
     let read = store.blocking_read(|store| store.changes_by_revision(0, 1));
     assert!(matches!(read, Err(Error::DamagedStore(_))));
+    assert!(!store.is_intact());
+}
+
+#[test]
+fn a_table_that_cannot_be_decoded_outside_its_transaction_marks_the_store_as_damaged() {
+    let (_state, folder) = new_folder();
+    let store = open(&folder);
+    let sqlite = rusqlite::Connection::open(folder.store_path()).unwrap();
+    let sql = "INSERT INTO tables (name, revision, digest, is_view, changed_at, columns_since,
+               columns_bytes, sql_bytes, object, definition)
+               VALUES ('c' || char(31) || 'd' || char(31) || 't', 1, 0, 0, 0, 0, 0, 0, x'00', x'01ffff')";
+    sqlite.execute(sql, []).unwrap();
+    let mut page = store
+        .next_table_parts(TablePart::Columns, &mut None)
+        .unwrap();
+    assert!(store.is_intact());
+    assert!(matches!(page.next(), Some(Err(Error::DamagedStore(_)))));
     assert!(!store.is_intact());
 }
 

@@ -1,7 +1,7 @@
 //! The four kinds of request that make up a catalog upload.
 
-use athena_agent_model::{Object, Table, TableName};
-use athena_agent_store::{CatalogSizes, Error, Store};
+use athena_agent_model::{Object, Table};
+use athena_agent_store::{CatalogSizes, TablePart};
 
 use crate::synq::batch::Encode;
 use crate::synq::request::Method;
@@ -67,63 +67,11 @@ impl Section {
     }
 }
 
-/// Gives `visit` each page of tables, until it returns false. Reading a page takes about as long as
-/// encoding it, so another thread reads the next one meanwhile.
-pub(super) fn read_ahead(
-    store: &Store,
-    sections: &[Section],
-    mut visit: impl FnMut(Vec<Table>) -> bool,
-) -> Result<(), Error> {
-    std::thread::scope(|threads| {
-        let (sender, pages) = std::sync::mpsc::sync_channel(0);
-        let read = move || {
-            let mut after = None;
-            loop {
-                let page = next_tables(store, sections, &mut after)?;
-                if page.is_empty() || sender.send(page).is_err() {
-                    return Ok(());
-                }
-            }
-        };
-        let reader = std::thread::Builder::new().spawn_scoped(threads, read);
-        let reader = reader.map_err(|_| Error::Internal)?;
-        _ = pages.into_iter().all(&mut visit);
-        reader.join().unwrap_or(Err(Error::Internal))
-    })
-}
-
-/// The page of tables that follows `after`, which is moved past it. It is empty at the end.
-///
-/// The tables have only the parts that `sections` send. The schemas must be asked for by themselves.
-pub(super) fn next_tables(
-    store: &Store,
-    sections: &[Section],
-    after: &mut Option<TableName>,
-) -> Result<Vec<Table>, Error> {
-    let table = |name, object, columns| Table {
-        name,
-        object,
-        columns,
-        sql: None,
-        constraints: Vec::new(),
-    };
-    let page: Vec<_> = store.blocking_read(|store| match sections {
-        [Section::Schemas] => {
-            let page = store.columns_by_name(after.as_ref())?.into_iter();
-            Ok(page
-                .map(|(name, columns)| table(name, Object::default(), columns))
-                .collect())
-        }
-        [Section::Objects] => {
-            let page = store.objects_by_name(after.as_ref())?.into_iter();
-            Ok(page
-                .map(|(name, object)| table(name, object, Vec::new()))
-                .collect())
-        }
-        _ => store.tables_without_columns(after.as_ref()),
-    })?;
-    if let Some(last) = page.last() {
-        *after = Some(last.name.clone());
+/// What `sections` send of each table. The schemas must be asked for by themselves.
+pub(super) fn part_for(sections: &[Section]) -> TablePart {
+    match sections {
+        [Section::Schemas] => TablePart::Columns,
+        [Section::Objects] => TablePart::Object,
+        _ => TablePart::AllButColumns,
     }
-    Ok(page)
 }

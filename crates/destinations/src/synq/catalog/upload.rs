@@ -8,7 +8,7 @@ use athena_agent_engine::delivery::{CatalogSnapshot, Feed, Origin};
 use athena_agent_model::{Table, TableName, Time};
 use athena_agent_store::Store;
 
-use super::section::{Section, next_tables, read_ahead};
+use super::section::{Section, part_for};
 use crate::synq::batch::{BATCH_BYTES, BatchSender, EncodedRecord, Outcome};
 use crate::synq::request::{Request, RequestBuilder};
 use crate::synq::transport::Transport;
@@ -56,18 +56,23 @@ impl Upload {
             let start =
                 |&section: &Section| (section, RequestBuilder::new(section.method(), &envelope));
             let mut builders: Vec<_> = sections.iter().map(start).collect();
-            read_ahead(store, &sections, |page| {
-                for (section, builder) in &mut builders {
-                    let records = page
-                        .iter()
-                        .map(|table| section.encoder()(&origin, table, Form::Whole));
-                    for record in records.filter(|record| !record.is_empty()) {
-                        builder.push(&record);
+            let mut after = None;
+            while !builders.is_empty() {
+                let page = store.next_table_parts(part_for(&sections), &mut after)?;
+                if page.len() == 0 {
+                    break;
+                }
+                for table in page {
+                    let table = table?;
+                    for (section, builder) in &mut builders {
+                        let record = section.encoder()(&origin, &table, Form::Whole);
+                        if !record.is_empty() {
+                            builder.push(&record);
+                        }
                     }
                 }
                 builders.retain(|(_, builder)| builder.size() <= limit);
-                !builders.is_empty()
-            })?;
+            }
             let requests = builders
                 .into_iter()
                 .map(|(section, builder)| (section, builder.finish()));
@@ -113,10 +118,11 @@ impl Upload {
             let mut records = Vec::new();
             let mut size = 0;
             loop {
-                let page = next_tables(store, &[section], &mut after)?;
-                let is_end = page.is_empty();
+                let page = store.next_table_parts(part_for(&[section]), &mut after)?;
+                let is_end = page.len() == 0;
                 let mut page_size = 0;
-                for mut table in page {
+                for table in page {
+                    let mut table = table?;
                     section.drop_other_sections(&mut table);
                     let record = EncodedRecord::new(&origin, table, section.encoder());
                     page_size += record.as_ref().map_or(0, EncodedRecord::size);
