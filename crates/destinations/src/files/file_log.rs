@@ -4,16 +4,12 @@
 //! The log shows that, and names the files in which to look for them.
 
 use std::collections::BTreeSet;
-use std::io::{BufReader, Write};
 
 use athena_agent_engine::Error;
 use athena_agent_engine::delivery::Origin;
 use athena_agent_model::{HISTORY_KEPT, Query, Time};
 use athena_agent_store::digest;
 use chrono::{NaiveDate, TimeDelta};
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
 use super::row::Archived;
@@ -56,15 +52,10 @@ impl<'a> FileLog<'a> {
     ) -> Result<Self, Error> {
         let key = layout::index_key(origin, Query::KIND);
         let stored = objects.read(&key).await?;
-        let mut files: Vec<LoggedFile> = Vec::new();
-        if let Some(stored) = &stored {
-            let json = BufReader::new(GzDecoder::new(stored.content.as_slice()));
-            files = serde_json::from_reader(json).unwrap_or_else(|_| {
-                let place = layout::place(objects, &key);
-                tracing::warn!("{place} is damaged and will be replaced");
-                Vec::new()
-            });
-        }
+        let files: Vec<LoggedFile> = match &stored {
+            Some(stored) => layout::decode_index(&stored.content, &layout::place(objects, &key)),
+            None => Vec::new(),
+        };
         if let Some(unknown) = files.last().filter(|file| file.number > position.last) {
             position.last = unknown.number;
             position.check_through = unknown.number;
@@ -118,10 +109,7 @@ impl<'a> FileLog<'a> {
     pub async fn save(&mut self, now: Time) -> Result<(), Error> {
         let oldest = (now - HISTORY_KEPT - TimeDelta::days(1)).date_naive();
         self.files.retain(|file| file.day >= oldest);
-        let json = serde_json::to_vec(&self.files).map_err(Error::external)?;
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(&json).map_err(Error::external)?;
-        let content = encoder.finish().map_err(Error::external)?;
+        let content = layout::encode_index(&self.files)?;
         let over = self.version.as_deref();
         self.version = Some(layout::write(self.objects, &self.key, content, over).await?);
         Ok(())

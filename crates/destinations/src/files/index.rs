@@ -4,16 +4,14 @@
 //! from archiving the whole catalog at each start.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::{BufReader, BufWriter};
 
 use athena_agent_engine::Error;
 use athena_agent_model::{TableName, Time};
 use athena_agent_store::{Transaction, digest};
 use chrono::TimeDelta;
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
+
+use super::layout;
 
 /// Dropped tables are looked for once the index holds this many entries more than twice the catalog.
 const MAX_SPARE_ENTRIES: usize = 1000;
@@ -32,21 +30,10 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub fn decode(content: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_reader(BufReader::new(GzDecoder::new(content)))
-    }
-
     /// Its file, if it has changed since it was last decoded or encoded.
     pub fn encode_if_changed(&mut self) -> Result<Option<Vec<u8>>, Error> {
-        if !std::mem::take(&mut self.has_changed) {
-            return Ok(None);
-        }
-        let mut writer = BufWriter::new(GzEncoder::new(Vec::new(), Compression::fast()));
-        serde_json::to_writer(&mut writer, self).map_err(Error::external)?;
-        let encoder = writer
-            .into_inner()
-            .map_err(|error| Error::external(error.into_error()))?;
-        encoder.finish().map(Some).map_err(Error::external)
+        let has_changed = std::mem::take(&mut self.has_changed);
+        has_changed.then(|| layout::encode_index(self)).transpose()
     }
 
     /// The `archived_at` of new rows. Readers take a table's latest row for its current one, so this

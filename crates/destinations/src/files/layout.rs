@@ -1,12 +1,16 @@
 //! Where the archive's files lie, and how one is written and read back.
 
-use std::io::BufReader;
+use std::io::{BufReader, BufWriter};
 
 use athena_agent_engine::Error;
 use athena_agent_engine::delivery::Origin;
 use chrono::NaiveDate;
+use flate2::Compression;
 use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::ObjectStore;
 use super::row::WrittenRow;
@@ -54,6 +58,26 @@ pub(super) async fn write(
         Some(object) if object.content.last_chunk().copied() == trailer => Ok(object.version),
         _ => Err(Error::external(ArchiveError::Conflict(place(objects, key)))),
     }
+}
+
+/// The content of a file under `_index`: gzipped JSON.
+pub(super) fn encode_index(index: &impl Serialize) -> Result<Vec<u8>, Error> {
+    let mut writer = BufWriter::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    serde_json::to_writer(&mut writer, index).map_err(Error::external)?;
+    let encoder = writer
+        .into_inner()
+        .map_err(|error| Error::external(error.into_error()))?;
+    encoder.finish().map_err(Error::external)
+}
+
+/// The index that was read from `place`. It only prevents repeats, so a damaged one counts as empty.
+pub(super) fn decode_index<T: DeserializeOwned + Default>(content: &[u8], place: &str) -> T {
+    serde_json::from_reader(BufReader::new(GzDecoder::new(content))).unwrap_or_else(|_| {
+        tracing::warn!(
+            "{place} is damaged and will be replaced, so some rows may be written twice"
+        );
+        T::default()
+    })
 }
 
 /// The rows of the file that was read from `place`.

@@ -291,10 +291,7 @@ impl<'a, R: Archived> Writer<'a, R> {
         self.index_version = Some(object.version);
         let place = layout::place(self.objects, &key);
         self.with_rows(move |rows| {
-            rows.index = Index::decode(&object.content).unwrap_or_else(|_| {
-                tracing::warn!("{place} is damaged and will be replaced, so unchanged tables may get a second row");
-                Index::default()
-            });
+            rows.index = layout::decode_index(&object.content, &place);
             Ok(())
         })
         .await
