@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 /// Raise it when `TableMetadata`, `MeasurementCache` or what the readers keep in their state changes its
 /// shape or meaning. `tests/binary/layout.rs` notices a change of shape.
-pub const LAYOUT: u8 = 4;
+pub const LAYOUT: u8 = 5;
 
 pub fn encode(value: &impl Serialize) -> Option<Vec<u8>> {
     postcard::to_extend(value, vec![LAYOUT]).ok()

@@ -160,7 +160,7 @@ async fn data_that_goes_between_listings_never_leaves_the_old_size() {
 
 #[tokio::test]
 async fn a_first_partition_that_is_dropped_among_many_starts_a_listing() {
-    for is_only_unregistered in [true, false] {
+    for (is_only_unregistered, is_state_lost) in [(true, false), (false, false), (false, true)] {
         let mut lake = Lake::empty();
         let keys = ["year", "month", "day"];
         put_table(&mut lake, "t", &keys, json!({}));
@@ -179,6 +179,9 @@ async fn a_first_partition_that_is_dropped_among_many_starts_a_listing() {
         let holds_value = |cache: &Vec<u8>| String::from_utf8_lossy(cache).contains("year=2019");
         assert!(!rig.caches.values().any(holds_value));
 
+        if is_state_lost {
+            rig.state = Default::default();
+        }
         if is_only_unregistered {
             let mut lake = rig.aws.lake();
             lake.drop_table("d", "t");

@@ -200,7 +200,10 @@ impl<'a> MeasuredTable<'a> {
             let calls_of_listing = cache.effort().map_or(u32::MAX, |effort| effort.calls);
             budget.allow_calls(calls_of_listing.min(self.scraper.settings().calls_per_table / 2));
             budget.allow_time(EARLY_SEARCH_TIME_PERCENT);
-            let first_folder: Option<String> = state.single(Section::FirstFolder).await?.flatten();
+            let saved: Option<Option<String>> = state.single(Section::FirstFolder).await?;
+            // Once the readers' state is lost, a dropped first partition would go unnoticed.
+            cache.has_changed_since_listing |= cache.last.is_some() && saved.is_none();
+            let first_folder = saved.flatten();
             found =
                 if_affordable(self.search_newest(first_folder.as_deref(), budget).await)?.flatten();
             cache.search_failed_at = found.is_none().then(|| self.scraper.now());
