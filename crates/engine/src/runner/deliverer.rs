@@ -18,8 +18,8 @@ const GATHER_TIME: Duration = Duration::from_millis(500);
 pub(super) struct Deliverer {
     pub pipeline: Arc<Pipeline>,
     pub sink: Arc<Sink>,
-    /// Whether a delivery of this process has ended well.
-    pub has_delivered: bool,
+    /// Whether a delivery of this process has tried every refused record.
+    pub has_tried_refused: bool,
 }
 
 impl Deliverer {
@@ -50,7 +50,7 @@ impl Deliverer {
                 .as_ref()
                 .is_some_and(|request| request.resend_to == Some(sink.destination.info().kind));
             let outcome = self.deliver(resend, has_news && request.is_none()).await;
-            self.has_delivered |= outcome.is_ok();
+            self.has_tried_refused |= matches!(outcome, Ok(_) | Err(Error::TooManyRefusals(_)));
             next_at = match &outcome {
                 _ if self.pipeline.mode == Mode::Once => None,
                 Ok(remainder) => {
@@ -80,7 +80,7 @@ impl Deliverer {
         let pipeline = self.pipeline.clone();
         let destination = self.sink.destination.clone();
         let counters = Arc::<Counters>::default();
-        let is_first_since_start = !self.has_delivered;
+        let is_first_since_start = !self.has_tried_refused;
         let repeats = std::mem::take(&mut *self.sink.repeats.lock());
         let work = {
             let counters = counters.clone();

@@ -96,7 +96,7 @@ impl Runner {
                 let deliverer = Deliverer {
                     pipeline: pipeline.clone(),
                     sink: sink.clone(),
-                    has_delivered: false,
+                    has_tried_refused: false,
                 };
                 workers.spawn(deliverer.run(is_automatic));
             }

@@ -200,6 +200,25 @@ async fn too_many_refusals_hold_newer_records_back_until_the_refused_ones_are_gi
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_daemon_that_starts_with_too_many_refusals_tries_them_once_and_then_waits() {
+    let (mut agent, world, destination) = Agent::with_world();
+    agent.settings.lookback = DAY * 3;
+    let refused = world.queries("primary", 5000);
+    let labels: Vec<_> = refused.iter().map(|id| format!("query {id}")).collect();
+    destination.refuse(&Vec::from_iter(labels.iter().map(String::as_str)));
+    agent.try_run(&[Cycle::QueryLogs]).await;
+    destination.take();
+
+    world.pass(DAY);
+    let daemon = agent.start(Mode::Daemon);
+    for _ in 0..3 {
+        daemon.run(&[Cycle::QueryLogs]).await;
+        wait(MINUTE).await;
+    }
+    assert_eq!(destination.received().refusals.len(), refused.len());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_destination_that_is_down_or_hangs_delays_no_other_and_catches_up_unasked() {
     for health in [Health::Down, Health::Hanging] {
         let (mut agent, world, healthy) = Agent::with_world();
