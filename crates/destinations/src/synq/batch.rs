@@ -129,6 +129,27 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         Ok(outcome)
     }
 
+    /// Offers the refused records for which `is_last_try` holds without their details, as that is
+    /// better than giving them up.
+    pub async fn offer_last_tries(
+        &self,
+        outcome: &mut Outcome<R>,
+        is_last_try: impl Fn(&R) -> bool,
+    ) -> Result<(), Error> {
+        let last_tries = outcome
+            .refused
+            .extract_if(.., |(record, _)| is_last_try(record));
+        for (record, refusal) in last_tries.collect::<Vec<_>>() {
+            let bytes = (self.encode)(&self.origin, &record, Form::Whole).into();
+            let encoded = EncodedRecord { record, bytes };
+            let alone = std::slice::from_ref(&encoded);
+            if !self.offer_bare(alone, &refusal, outcome).await? {
+                outcome.refused.push((encoded.record, refusal));
+            }
+        }
+        Ok(())
+    }
+
     async fn encode_all(&self, records: Vec<R>) -> Result<Vec<EncodedRecord<R>>, Error> {
         let origin = self.origin.clone();
         let encode = self.encode;
@@ -223,12 +244,12 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         let Err(refusal) = self.offer_whole(alone, outcome).await? else {
             return Ok(());
         };
-        // Details that are left out are lost for good, unless the next cycle sends them anyway.
-        let is_at_fault = refusal.kind == Kind::TooLarge || self.has_accepted;
-        let may_go_bare = is_at_fault || self.is_sent_in_every_cycle();
-        let went_bare = may_go_bare && self.offer_bare(alone, &refusal, outcome).await?;
-        // Edges replace earlier ones, so their columns can still follow. A second log could count twice.
+        // Edges replace earlier ones, so their columns can still follow. A log's text could not.
         let can_follow = self.method == Method::Lineage && refusal.kind != Kind::TooLarge;
+        let may_go_bare = refusal.kind == Kind::TooLarge
+            || self.is_sent_in_every_cycle()
+            || can_follow && self.has_accepted;
+        let went_bare = may_go_bare && self.offer_bare(alone, &refusal, outcome).await?;
         if !went_bare || can_follow {
             outcome.refused.push((suspect.record, refusal));
         }

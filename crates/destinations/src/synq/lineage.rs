@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use athena_agent_engine::Error;
-use athena_agent_engine::delivery::{Feed, Record, lineage_source};
+use athena_agent_engine::delivery::{Feed, lineage_source};
 use athena_agent_model::{DatabaseName, LineageSource, TableName};
 use athena_agent_store::LineageRecord;
 use athena_agent_store::checkpoint::Topic;
@@ -176,13 +176,7 @@ impl LineageSender {
         while let Some(page) = pages.next(feed).await? {
             let outcome = sender.send(page).await?;
             feed.count_accepted(outcome.accepted);
-            // This feed can set aside only its own records, so the whole replacement is tried again.
-            if let Some(refusal) = outcome.general_refusal {
-                return Err(refusal.into());
-            }
-            for (record, cause) in &outcome.refused {
-                feed.count_refused(&record.label(), cause);
-            }
+            feed.set_aside_in(other_topic, &outcome.refused).await?;
         }
         Ok(())
     }

@@ -69,7 +69,10 @@ async fn deliver_pages<R: Record>(
     };
     let mut sender = new_sender.await?;
     loop {
-        record_outcome(feed, sender.send(page).await?);
+        let mut outcome = sender.send(page).await?;
+        let is_last_try = |record: &R| feed.is_last_try(record);
+        sender.offer_last_tries(&mut outcome, is_last_try).await?;
+        record_outcome(feed, outcome);
         // Other deliveries get their turn between the pages of a backlog.
         drop(permit);
         feed.commit().await?;

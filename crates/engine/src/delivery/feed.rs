@@ -223,7 +223,7 @@ impl<R: Record> Feed<R> {
         let id = record.id();
         let now = self.now();
         let since = self.retried.get(&id).map_or(now, |refusal| refusal.since);
-        if now - since > GIVE_UP_AFTER {
+        if self.is_last_try(record) {
             self.delivery.counters.add_given_up(&format!(
                 "{} is given up after 7 days: {cause}",
                 record.label()
@@ -237,6 +237,48 @@ impl<R: Record> Feed<R> {
         self.position
             .refused
             .insert(id, Refusal { since, last: now });
+    }
+
+    /// Whether [`Self::set_aside`] would give the record up.
+    pub fn is_last_try(&self, record: &R) -> bool {
+        let refusal = self.retried.get(&record.id());
+        refusal.is_some_and(|refusal| self.now() - refusal.since > GIVE_UP_AFTER)
+    }
+
+    /// As [`Self::set_aside`], for records of another topic, whose own feed then tries them again.
+    /// It is saved at once.
+    pub async fn set_aside_in(
+        &self,
+        topic: Topic,
+        refused: &[(R, impl Display + Sync)],
+    ) -> Result<(), Error> {
+        if refused.is_empty() {
+            return Ok(());
+        }
+        if self.delivery.position(topic).await?.refused.len() >= MAX_REFUSED {
+            return Err(Error::TooManyRefusals(MAX_REFUSED));
+        }
+        let now = self.now();
+        let key = self.delivery.destination.info().key();
+        let add = |checkpoint: &mut athena_agent_store::Checkpoint| {
+            let positions = checkpoint.destinations.entry(key.clone()).or_default();
+            let waiting = &mut positions.entry(topic).or_default().refused;
+            for (record, _) in refused {
+                let refusal = Refusal {
+                    since: now,
+                    last: now,
+                };
+                waiting.entry(record.id()).or_insert(refusal);
+            }
+        };
+        self.delivery.checkpoints.update(add).await?;
+        for (record, cause) in refused {
+            self.count_refused(
+                &record.label(),
+                &format_args!("{cause}; it will be tried again"),
+            );
+        }
+        Ok(())
     }
 
     /// What the destination last saved for this topic, or the default.

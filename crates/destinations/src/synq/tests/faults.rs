@@ -153,19 +153,30 @@ async fn a_spell_of_refusals_of_any_length_sends_no_log_without_its_text() {
 }
 
 #[tokio::test]
-async fn a_log_goes_without_its_text_only_once_another_has_been_taken() {
-    let rig = Rig::start().await;
-    rig.refuse(Code::InvalidArgument, "poison");
-    let mut poisoned = queries(1);
-    poisoned[0].sql = "poison".into();
-    rig.add_queries(&poisoned);
-    assert_eq!(rig.counts_of(Topic::Queries).await, (0, 1));
-    assert_eq!(rig.send_queries(1).await.unwrap().records, 2);
-    let texts: Vec<_> = logs(&rig)
-        .into_iter()
-        .map(|log| (log.sql, log.is_truncated))
-        .collect();
-    assert_eq!(texts, [("SELECT ?".into(), false), (String::new(), true)]);
+async fn a_refused_log_goes_without_its_text_only_on_its_last_try() {
+    for refused_days in [6, 8] {
+        let mut rig = Rig::start().await;
+        rig.refuse(Code::InvalidArgument, "poison");
+        let mut three = queries(3);
+        three[1].sql = "poison".into();
+        rig.add_queries(&three);
+        assert_eq!(rig.counts_of(Topic::Queries).await, (2, 1));
+        rig.take_received();
+
+        rig.clock_offset = TimeDelta::days(refused_days);
+        rig.deliver(Topic::Queries).await.unwrap();
+        rig.stop_faults();
+        rig.deliver(Topic::Queries).await.unwrap();
+        let texts: Vec<_> = (logs(&rig).into_iter())
+            .map(|log| (log.sql, log.is_truncated))
+            .collect();
+        let wanted = if refused_days > 7 {
+            ("", true)
+        } else {
+            ("poison", false)
+        };
+        assert_eq!(texts, [(wanted.0.to_owned(), wanted.1)]);
+    }
 }
 
 #[tokio::test]

@@ -93,6 +93,24 @@ async fn a_withdrawal_replaces_its_database_and_sends_both_sources_there_again()
 }
 
 #[tokio::test]
+async fn edges_of_the_other_source_that_a_replacement_could_not_send_follow_later() {
+    let rig = Rig::start().await;
+    rig.put_lineage(&[fed(Views, "shop.gone", 1), fed(History, "shop.poison", 1)]);
+    rig.deliver(Topic::WriteLineage).await.unwrap();
+    rig.deliver(Topic::ViewLineage).await.unwrap();
+
+    rig.refuse(Code::InvalidArgument, "poison");
+    rig.put_lineage(&[fed(Views, "shop.gone", 0)]);
+    assert_eq!(rig.counts_of(Topic::ViewLineage).await, (0, 1));
+    rig.stop_faults();
+    rig.take_received();
+    for wanted in [&["QueryHistory merge: poison"][..], &[]] {
+        rig.deliver(Topic::WriteLineage).await.unwrap();
+        assert_eq!(requests(&rig), wanted);
+    }
+}
+
+#[tokio::test]
 async fn a_replacement_sends_no_edges_that_a_lost_store_would_leave_behind() {
     let mut rig = Rig::start().await;
     for upstreams in [1, 0] {
