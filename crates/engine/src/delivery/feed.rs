@@ -1,7 +1,6 @@
 //! Gives a destination the records after its position, and moves that position when it is told to.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -34,19 +33,19 @@ const RETRIES_PER_PAGE: usize = 200;
 /// # }
 /// ```
 pub struct Feed<R> {
-    delivery: Delivery,
+    pub(super) delivery: Delivery,
     topic: Topic,
     /// As it is in the checkpoint.
     saved: Position,
     /// As it will be after the next commit.
-    position: Position,
+    pub(super) position: Position,
     through: Revision,
     /// The refused records whose next try is due.
     retries: Vec<String>,
     /// The refused records that have been given again since the last commit.
-    retried: BTreeMap<String, Refusal>,
+    pub(super) retried: BTreeMap<String, Refusal>,
     /// How many refused records the store lacks. It is counted only if they could cause a pause.
-    refused_and_absent: usize,
+    pub(super) refused_and_absent: usize,
     is_from_start: bool,
     has_missed_withdrawals: bool,
     has_uncommitted_records: bool,
@@ -188,97 +187,14 @@ impl<R: Record> Feed<R> {
         }
     }
 
-    fn is_paused(&self) -> bool {
-        self.position.refused.len() >= MAX_REFUSED + self.refused_and_absent
-    }
-
-    /// Fails if no more records should be set aside. Call it where they do not come from [`Self::next`].
-    pub fn ensure_room(&self) -> Result<(), Error> {
-        match self.is_paused() {
-            true => Err(Error::TooManyRefusals(MAX_REFUSED)),
-            false => Ok(()),
-        }
-    }
-
     /// Counts records that the other side took.
     pub fn count_accepted(&self, records: usize) {
         self.delivery.counters.add_records(records);
     }
 
-    /// Reports a record that the other side refused, and that will be sent again without a retry of its own.
-    pub fn count_refused(&self, label: &str, cause: &dyn Display) {
-        self.delivery
-            .counters
-            .add_refused(&format!("{label}: {cause}"));
-    }
-
     /// Reports that something was withheld, which makes `run --once` exit with 3.
     pub fn report_problem(&self, message: &str) {
         self.delivery.counters.add_problem(message);
-    }
-
-    /// Keeps a record that the other side refused, to try it again in later cycles for 7 days.
-    /// `cause` must not quote the record.
-    pub fn set_aside(&mut self, record: &R, cause: &dyn Display) {
-        let id = record.id();
-        let now = self.now();
-        let since = self.retried.get(&id).map_or(now, |refusal| refusal.since);
-        if self.is_last_try(record) {
-            self.delivery.counters.add_given_up(&format!(
-                "{} is given up after 7 days: {cause}",
-                record.label()
-            ));
-            return;
-        }
-        self.count_refused(
-            &record.label(),
-            &format_args!("{cause}; it will be tried again"),
-        );
-        self.position
-            .refused
-            .insert(id, Refusal { since, last: now });
-    }
-
-    /// Whether [`Self::set_aside`] would give the record up.
-    pub fn is_last_try(&self, record: &R) -> bool {
-        let refusal = self.retried.get(&record.id());
-        refusal.is_some_and(|refusal| self.now() - refusal.since > GIVE_UP_AFTER)
-    }
-
-    /// As [`Self::set_aside`], for records of another topic, whose own feed then tries them again.
-    /// It is saved at once.
-    pub async fn set_aside_in(
-        &self,
-        topic: Topic,
-        refused: &[(R, impl Display + Sync)],
-    ) -> Result<(), Error> {
-        if refused.is_empty() {
-            return Ok(());
-        }
-        if self.delivery.position(topic).await?.refused.len() >= MAX_REFUSED {
-            return Err(Error::TooManyRefusals(MAX_REFUSED));
-        }
-        let now = self.now();
-        let key = self.delivery.destination.info().key();
-        let add = |checkpoint: &mut athena_agent_store::Checkpoint| {
-            let positions = checkpoint.destinations.entry(key.clone()).or_default();
-            let waiting = &mut positions.entry(topic).or_default().refused;
-            for (record, _) in refused {
-                let refusal = Refusal {
-                    since: now,
-                    last: now,
-                };
-                waiting.entry(record.id()).or_insert(refusal);
-            }
-        };
-        self.delivery.checkpoints.update(add).await?;
-        for (record, cause) in refused {
-            self.count_refused(
-                &record.label(),
-                &format_args!("{cause}; it will be tried again"),
-            );
-        }
-        Ok(())
     }
 
     /// What the destination last saved for this topic, or the default.

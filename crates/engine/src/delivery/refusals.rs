@@ -1,12 +1,13 @@
-//! How many refused records may wait, and when each is tried again.
+//! Sets refused records aside: how many may wait, and when each is tried again.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use athena_agent_store::checkpoint::{Position, Refusal, Topic};
-use athena_agent_store::{Store, Transaction};
+use athena_agent_store::{Checkpoint, Store, Transaction};
 use chrono::TimeDelta;
 
-use super::{Delivery, Record};
+use super::{Delivery, Feed, Record};
 use crate::Error;
 
 /// The list of refused records is in the checkpoint, which must stay small. So while it holds this
@@ -39,5 +40,90 @@ impl Delivery {
         let has_waited = refusal.last < self.collected_at && now - refusal.last >= delay;
         let has_clock_gone_back = refusal.last > now;
         self.is_first_since_start || has_waited || has_clock_gone_back
+    }
+}
+
+impl<R: Record> Feed<R> {
+    pub(super) fn is_paused(&self) -> bool {
+        self.position.refused.len() >= MAX_REFUSED + self.refused_and_absent
+    }
+
+    /// Fails if no more records should be set aside. Call it where they do not come from [`Self::next`].
+    pub fn ensure_room(&self) -> Result<(), Error> {
+        match self.is_paused() {
+            true => Err(Error::TooManyRefusals(MAX_REFUSED)),
+            false => Ok(()),
+        }
+    }
+
+    /// Reports a record that the other side refused, and that will be sent again without a retry of its own.
+    pub fn count_refused(&self, label: &str, cause: &dyn Display) {
+        self.delivery
+            .counters
+            .add_refused(&format!("{label}: {cause}"));
+    }
+
+    /// Keeps a record that the other side refused, to try it again in later cycles for 7 days.
+    /// `cause` must not quote the record.
+    pub fn set_aside(&mut self, record: &R, cause: &dyn Display) {
+        let id = record.id();
+        let now = self.now();
+        let since = self.retried.get(&id).map_or(now, |refusal| refusal.since);
+        if self.is_last_try(record) {
+            self.delivery.counters.add_given_up(&format!(
+                "{} is given up after 7 days: {cause}",
+                record.label()
+            ));
+            return;
+        }
+        self.count_refused(
+            &record.label(),
+            &format_args!("{cause}; it will be tried again"),
+        );
+        self.position
+            .refused
+            .insert(id, Refusal { since, last: now });
+    }
+
+    /// Whether [`Self::set_aside`] would give the record up.
+    pub fn is_last_try(&self, record: &R) -> bool {
+        let refusal = self.retried.get(&record.id());
+        refusal.is_some_and(|refusal| self.now() - refusal.since > GIVE_UP_AFTER)
+    }
+
+    /// As [`Self::set_aside`], for records of another topic, whose own feed then tries them again.
+    /// It is saved at once.
+    pub async fn set_aside_in(
+        &self,
+        topic: Topic,
+        refused: &[(R, impl Display + Sync)],
+    ) -> Result<(), Error> {
+        if refused.is_empty() {
+            return Ok(());
+        }
+        if self.delivery.position(topic).await?.refused.len() >= MAX_REFUSED {
+            return Err(Error::TooManyRefusals(MAX_REFUSED));
+        }
+        let now = self.now();
+        let key = self.delivery.destination.info().key();
+        let add = |checkpoint: &mut Checkpoint| {
+            let positions = checkpoint.destinations.entry(key.clone()).or_default();
+            let waiting = &mut positions.entry(topic).or_default().refused;
+            for (record, _) in refused {
+                let refusal = Refusal {
+                    since: now,
+                    last: now,
+                };
+                waiting.entry(record.id()).or_insert(refusal);
+            }
+        };
+        self.delivery.checkpoints.update(add).await?;
+        for (record, cause) in refused {
+            self.count_refused(
+                &record.label(),
+                &format_args!("{cause}; it will be tried again"),
+            );
+        }
+        Ok(())
     }
 }
