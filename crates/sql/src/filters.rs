@@ -41,6 +41,8 @@ pub fn filter_names(words: Words<'_>) -> BTreeSet<String> {
     if !names.is_empty() && (has_set_operation || is_alias_used()) {
         names = words.iter().copied().filter(|word| is_name(word)).collect();
     }
+    names.sort_unstable();
+    names.dedup();
     names
         .into_iter()
         .map(|word| unquote(word).into_owned())
