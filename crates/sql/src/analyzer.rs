@@ -8,7 +8,7 @@ use lru::LruCache;
 
 use crate::analysis::{analyze, from_head};
 use crate::lexer::Quoting;
-use crate::normalize::{digest, normalize};
+use crate::normalize::digest;
 use crate::statement::{Source, Statement};
 use crate::trace::Target;
 use crate::words::{Words, is_name, unquote};
@@ -125,7 +125,7 @@ impl Analyzer {
                 };
                 return Arc::new(Analysis {
                     prepares: Some(prepared),
-                    ..analyze(&normalize(statement.words.iter().copied()), default, None)
+                    ..analyze(&statement.normalized_words(), default, None)
                 });
             }
             ["execute", name] | ["execute", name, "using", ..] if is_name(name) => {
@@ -140,11 +140,7 @@ impl Analyzer {
         if statement.quoting == Quoting::Hive {
             return Arc::new(analyze(&statement.words, default, None));
         }
-        self.analyze_cached(
-            &normalize(statement.words.iter().copied()),
-            default,
-            schemas,
-        )
+        self.analyze_cached(&statement.normalized_words(), default, schemas)
     }
 
     fn analyze_cached(
@@ -218,7 +214,7 @@ impl Analyzer {
                 is_stored_view: true,
             };
             analysis.add_body(
-                &normalize(statement.words.iter().copied()),
+                &statement.normalized_words(),
                 default,
                 Some((target, schemas)),
             );

@@ -10,7 +10,6 @@ use athena_agent_model::{DatabaseName, Scope, TableName};
 use crate::analysis::{Analysis, Precision, analyze};
 use crate::head::Head;
 use crate::lexer::{Kind, Quoting, Token};
-use crate::normalize::normalize;
 use crate::statement::{Source, Statement, render};
 use crate::words::{Words, split_name};
 use crate::{MAX_SQL_BYTES, StatementKind};
@@ -102,7 +101,7 @@ pub fn guard(sql: &str, default: &DatabaseName, scope: &Scope) -> Result<ReadOnl
     let head = statement.head();
     check_form(&statement)?;
     check_only_reads(&head)?;
-    let analysis = analyze(&normalize(statement.words.iter().copied()), default, None);
+    let analysis = analyze(&statement.normalized_words(), default, None);
     if !scope.is_everything() {
         check_scope(&head, &analysis, scope)?;
     }

@@ -2,6 +2,7 @@
 
 use crate::head::Head;
 use crate::lexer::{Kind, Quoting, Token, lex};
+use crate::normalize::normalize;
 use crate::{Dialect, MAX_SQL_BYTES, StatementKind, ViewEngine};
 
 /// A low estimate of the bytes per token, which sizes the list of tokens.
@@ -77,6 +78,10 @@ impl<'a> Statement<'a> {
 
     pub(crate) fn head(&self) -> Head<'_> {
         Head::read(&self.words)
+    }
+
+    pub(crate) fn normalized_words(&self) -> Vec<&'a str> {
+        normalize(self.words.iter().copied())
     }
 
     pub(crate) fn is_broken(&self) -> bool {
