@@ -116,8 +116,10 @@ impl PendingTable {
         let database = listing.databases.get(table.name.parent());
         let last_listed = database.and_then(|state| state.listed_at);
         // Glue's time is the better one, unless the last listing shows that the change came later.
+        // If a listing that was cut short stored the table, nothing says when it was last seen.
+        let is_in_doubt = self.stored.is_some() && last_listed.is_none();
         let changed_at = updated_at
-            .filter(|at| *at <= now && Some(*at) >= last_listed)
+            .filter(|at| *at <= now && Some(*at) >= last_listed && !is_in_doubt)
             .unwrap_or(now);
         let recorder = ChangeRecorder::new(&table.name, changed_at);
         let old = match &self.stored {
