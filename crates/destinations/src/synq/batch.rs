@@ -66,8 +66,6 @@ pub(super) struct BatchSender<R> {
     method: Method,
     envelope: Envelope,
     encode: Encode<R>,
-    /// Whether it has taken a record whole, which shows that a refusal is about the refused record.
-    has_accepted: bool,
     refusals_in_a_row: usize,
 }
 
@@ -85,7 +83,6 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
             method,
             envelope,
             encode,
-            has_accepted: false,
             refusals_in_a_row: 0,
         }
     }
@@ -110,7 +107,6 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         if !is_taken {
             self.transport.send_empty(self.method, opening()).await?;
         }
-        self.has_accepted |= is_taken;
         let mut outcome = self.send_encoded(records.split_off(taken)).await?;
         outcome.accepted += taken;
         Ok(outcome)
@@ -129,17 +125,16 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         Ok(outcome)
     }
 
-    /// Offers the refused records for which `is_last_try` holds without their details, as that is
-    /// better than giving them up.
-    pub async fn offer_last_tries(
+    /// Offers the refused records for which `is_overdue` holds without their details.
+    pub async fn offer_overdue(
         &self,
         outcome: &mut Outcome<R>,
-        is_last_try: impl Fn(&R) -> bool,
+        is_overdue: impl Fn(&R) -> bool,
     ) -> Result<(), Error> {
-        let last_tries = outcome
+        let overdue = outcome
             .refused
-            .extract_if(.., |(record, _)| is_last_try(record));
-        for (record, refusal) in last_tries.collect::<Vec<_>>() {
+            .extract_if(.., |(record, _)| is_overdue(record));
+        for (record, refusal) in overdue.collect::<Vec<_>>() {
             let bytes = (self.encode)(&self.origin, &record, Form::Whole).into();
             let encoded = EncodedRecord { record, bytes };
             let alone = std::slice::from_ref(&encoded);
@@ -246,9 +241,8 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         };
         // Edges replace earlier ones, so their columns can still follow. A log's text could not.
         let can_follow = self.method == Method::Lineage && refusal.kind != Kind::TooLarge;
-        let may_go_bare = refusal.kind == Kind::TooLarge
-            || self.is_sent_in_every_cycle()
-            || can_follow && self.has_accepted;
+        let may_go_bare =
+            refusal.kind == Kind::TooLarge || self.is_sent_in_every_cycle() || can_follow;
         let went_bare = may_go_bare && self.offer_bare(alone, &refusal, outcome).await?;
         if !went_bare || can_follow {
             outcome.refused.push((suspect.record, refusal));
@@ -268,7 +262,6 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         let answer = self.offer((self.envelope)(), whole(part)).await?;
         if answer.is_ok() {
             outcome.accepted += part.len();
-            self.has_accepted = true;
             self.refusals_in_a_row = 0;
         } else {
             self.refusals_in_a_row += 1;

@@ -70,8 +70,8 @@ async fn deliver_pages<R: Record>(
     let mut sender = new_sender.await?;
     loop {
         let mut outcome = sender.send(page).await?;
-        let is_last_try = |record: &R| feed.is_last_try(record);
-        sender.offer_last_tries(&mut outcome, is_last_try).await?;
+        let is_overdue = |record: &R| feed.is_overdue(record);
+        sender.offer_overdue(&mut outcome, is_overdue).await?;
         record_outcome(feed, outcome);
         // Other deliveries get their turn between the pages of a backlog.
         drop(permit);

@@ -10,7 +10,7 @@ use athena_agent_store::{HistoryStatus, Revision, Store, Transaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::refusals::{GIVE_UP_AFTER, MAX_REFUSED, count_absent};
+use super::refusals::{MAX_REFUSED, count_absent};
 use super::span::{Span, read_span};
 use super::{Delivery, Origin, Record};
 use crate::Error;
@@ -317,7 +317,7 @@ impl<R: Record> Feed<R> {
         for (record, id) in found {
             // A new store may not have read that far back in history yet.
             let may_come =
-                |refusal: &Refusal| topic == Topic::Queries && now - refusal.since <= GIVE_UP_AFTER;
+                |refusal: &Refusal| topic == Topic::Queries && now - refusal.since <= HISTORY_KEPT;
             match record {
                 Some(record) => page.push(record),
                 None if self.position.refused.get(&id).is_some_and(may_come) => {}

@@ -13,7 +13,9 @@ use crate::Error;
 /// The list of refused records is in the checkpoint, which must stay small. So while it holds this
 /// many, new records wait in the store.
 pub(super) const MAX_REFUSED: usize = 5000;
-pub(super) const GIVE_UP_AFTER: TimeDelta = TimeDelta::days(7);
+const GIVE_UP_AFTER: TimeDelta = TimeDelta::days(7);
+/// While the list is full, a record that has waited this long is better sent in part than kept.
+const WAIT_WHILE_FULL: TimeDelta = TimeDelta::days(1);
 const MAX_RETRY_DELAY: TimeDelta = TimeDelta::hours(6);
 
 /// How many of a position's refused records the store lacks.
@@ -69,7 +71,7 @@ impl<R: Record> Feed<R> {
         let id = record.id();
         let now = self.now();
         let since = self.retried.get(&id).map_or(now, |refusal| refusal.since);
-        if self.is_last_try(record) {
+        if now - since > GIVE_UP_AFTER {
             self.delivery.counters.add_given_up(&format!(
                 "{} is given up after 7 days: {cause}",
                 record.label()
@@ -85,10 +87,16 @@ impl<R: Record> Feed<R> {
             .insert(id, Refusal { since, last: now });
     }
 
-    /// Whether [`Self::set_aside`] would give the record up.
-    pub fn is_last_try(&self, record: &R) -> bool {
+    /// Whether a refused record can wait no longer: it is about to be given up, or holds newer ones back.
+    pub fn is_overdue(&self, record: &R) -> bool {
+        let is_full = self.position.refused.len() + self.retried.len() >= MAX_REFUSED;
+        let wait = if is_full {
+            WAIT_WHILE_FULL
+        } else {
+            GIVE_UP_AFTER
+        };
         let refusal = self.retried.get(&record.id());
-        refusal.is_some_and(|refusal| self.now() - refusal.since > GIVE_UP_AFTER)
+        refusal.is_some_and(|refusal| self.now() - refusal.since > wait)
     }
 
     /// As [`Self::set_aside`], for records of another topic, whose own feed then tries them again.
@@ -101,7 +109,9 @@ impl<R: Record> Feed<R> {
         if refused.is_empty() {
             return Ok(());
         }
-        if self.delivery.position(topic).await?.refused.len() >= MAX_REFUSED {
+        let waiting = self.delivery.position(topic).await?.refused;
+        let is_new = |(record, _): &(R, _)| !waiting.contains_key(&record.id());
+        if waiting.len() >= MAX_REFUSED && refused.iter().any(is_new) {
             return Err(Error::TooManyRefusals(MAX_REFUSED));
         }
         let now = self.now();

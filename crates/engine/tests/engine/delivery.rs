@@ -73,17 +73,20 @@ async fn a_daemon_backs_off_from_a_refused_record_and_gives_it_up_after_7_days()
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_query_outlives_the_store() {
-    let (agent, world, destination) = Agent::with_world();
-    let ids = world.queries("primary", 3);
-    destination.refuse(&[&format!("query {}", ids[1])]);
-    agent.run_history().await;
+    for stopped_days in [0, 8] {
+        let (agent, world, destination) = Agent::with_world();
+        let ids = world.queries("primary", 3);
+        destination.refuse(&[&format!("query {}", ids[1])]);
+        agent.run_history().await;
 
-    agent.lose_store();
-    destination.refuse(&[]);
-    let daemon = agent.start(Mode::Daemon);
-    wait(MINUTE).await;
-    daemon.run(&[Cycle::QueryLogs]).await;
-    assert_eq!(destination.query_ids(), ids);
+        agent.lose_store();
+        world.pass(DAY * stopped_days);
+        destination.refuse(&[]);
+        let daemon = agent.start(Mode::Daemon);
+        wait(MINUTE).await;
+        daemon.run(&[Cycle::QueryLogs]).await;
+        assert_eq!(destination.query_ids(), ids, "after {stopped_days} days");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -180,6 +180,27 @@ async fn a_refused_log_goes_without_its_text_only_on_its_last_try() {
 }
 
 #[tokio::test]
+async fn logs_that_hold_newer_ones_back_go_without_their_text_after_a_day() {
+    let mut rig = Rig::start().await;
+    rig.refuse(Code::InvalidArgument, "poison");
+    let mut all = queries(5001);
+    all[..5000]
+        .iter_mut()
+        .for_each(|query| query.sql = "poison".into());
+    rig.add_queries(&all[..5000]);
+    rig.deliver(Topic::Queries).await.unwrap_err();
+    rig.add_queries(&all[5000..]);
+    rig.deliver(Topic::Queries).await.unwrap_err();
+    assert_eq!(logs(&rig).len(), 0);
+
+    rig.clock_offset = TimeDelta::hours(25);
+    rig.deliver(Topic::Queries).await.unwrap();
+    let (bare, whole): (Vec<_>, Vec<_>) = logs(&rig).into_iter().partition(|log| log.is_truncated);
+    assert!((1..5000).contains(&bare.len()), "{}", bare.len());
+    assert_eq!(whole.len(), 1);
+}
+
+#[tokio::test]
 async fn the_backends_words_about_a_record_are_not_kept() {
     let rig = Rig::start().await;
     rig.refuse(Code::InvalidArgument, "BASE TABLE");

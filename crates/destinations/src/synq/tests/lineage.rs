@@ -212,6 +212,21 @@ async fn refused_edges_go_without_their_columns_and_whole_in_a_later_cycle() {
     assert_eq!(requests(&rig), ["ViewDefinition merge: b poison"]);
 }
 
+#[tokio::test]
+async fn edges_that_are_refused_alone_go_without_their_columns_too() {
+    let rig = Rig::start().await;
+    rig.refuse(Code::InvalidArgument, "poison");
+    let mut record = fed(Views, "shop.b", 1);
+    let flow = ColumnFlow {
+        upstream: "poison".into(),
+        downstream: "c".into(),
+    };
+    record.lineage.upstreams[0].columns = [flow].into();
+    rig.put_lineage(&[record]);
+    assert_eq!(rig.counts_of(Topic::ViewLineage).await, (1, 1));
+    assert_eq!(held(&rig), [("shop.b".to_owned(), 1)].into());
+}
+
 #[derive(Debug, Clone)]
 enum Step {
     /// Gives a view this many upstreams.
