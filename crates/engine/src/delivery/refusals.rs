@@ -89,7 +89,8 @@ impl<R: Record> Feed<R> {
 
     /// Whether a refused record can wait no longer: it is about to be given up, or holds newer ones back.
     pub fn is_overdue(&self, record: &R) -> bool {
-        let is_full = self.position.refused.len() + self.retried.len() >= MAX_REFUSED;
+        let waiting = self.position.refused.len() + self.retried.len();
+        let is_full = waiting >= MAX_REFUSED + self.refused_and_absent;
         let wait = if is_full {
             WAIT_WHILE_FULL
         } else {
