@@ -235,3 +235,20 @@ proptest! {
         prop_assert_eq!(answers[2].total, answers[0].total);
     }
 }
+
+#[test]
+fn each_run_of_a_long_history_counts_once() {
+    let account = Account::with_history_of(30);
+    let runs = [("TABLE x", 6000), ("TABLE y", 3000)];
+    account.write(|store| {
+        for (sql, count) in runs {
+            let mut run = query(sql, hours_ago(1), TIB);
+            for number in 0..count {
+                run.id = format!("{sql} {number}");
+                store.add_query(&run)?;
+            }
+        }
+        Ok(())
+    });
+    assert_eq!(by(&account, [Table]), ["db.x $30000.00", "db.y $15000.00"]);
+}
