@@ -6,6 +6,18 @@ use crate::encoding::{Key, Millis, digest, key_range};
 use crate::{Error, TableId, Transaction};
 
 impl Transaction<'_> {
+    /// The databases of which a table is stored, whether or not their listing ever ended.
+    pub fn databases_with_tables(&self) -> Result<Vec<DatabaseName>, Error> {
+        let sql = "SELECT name FROM tables WHERE name >= ?1 ORDER BY name LIMIT 1";
+        let mut databases = Vec::new();
+        let mut from = String::new();
+        while let Some(Key(first)) = self.value::<Key<TableName>>(sql, [&from])? {
+            from = key_range(first.parent()).1;
+            databases.push(first.parent().clone());
+        }
+        Ok(databases)
+    }
+
     /// A database's tables other than `seen`, which must be sorted.
     pub fn tables_except(
         &self,

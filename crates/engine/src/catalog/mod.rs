@@ -39,9 +39,14 @@ pub(crate) async fn list_all(collection: &Collection, found: Discovery) -> Resul
         .checkpoints
         .read(|checkpoint| checkpoint.databases.clone())
         .await?;
+    let stored = collection
+        .store
+        .read(|store| store.databases_with_tables())
+        .await?;
     let known = listing
         .databases
         .keys()
+        .chain(&stored)
         .chain(remembered.iter().map(|known| &known.name));
     let lost: BTreeSet<_> = known
         .filter(|name| !discovery.databases.contains_key(name))

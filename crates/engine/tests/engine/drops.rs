@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use std::time::Duration;
+
 use athena_agent_engine::Cycle;
 use athena_agent_engine::SourceErrorKind::{Denied, Transient};
 
@@ -295,4 +297,25 @@ async fn without_a_store_any_one_of_very_many_tables_gets_its_day_of_grace() {
         assert_eq!(world.take_calls(Call::FindTable), ["crm.t0777"]);
         world.pass(HOUR * 13);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_database_that_only_a_cut_listing_has_stored_is_found_to_be_dropped() {
+    let (mut agent, world, destination) = Agent::with_world();
+    world.create("gone.t", &["id"]);
+    (0..200).for_each(|number| world.create(&format!("z{number}.t"), &["id"]));
+    world.state().latency = Duration::from_secs(1);
+    agent.settings.deadline = Duration::from_secs(10);
+    assert_eq!(agent.try_run(&[Cycle::Catalog]).await.errors.len(), 1);
+    assert!(
+        agent
+            .read(|store| store.is_view(&table("gone.t")))
+            .await
+            .is_some()
+    );
+
+    world.drop_database("gone");
+    world.state().latency = Duration::ZERO;
+    agent.run_catalog().await;
+    assert_eq!(destination.table_names(), world.table_names());
 }
