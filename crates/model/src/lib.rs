@@ -24,7 +24,7 @@ pub use data_type::{DataType, Field, backquoted};
 pub use execution::{Execution, Failure, PreparedStatement, Timings, Workgroup};
 pub use lineage::{ColumnFlow, Lineage, LineageSource, Upstream};
 pub use metrics::{Absences, Metrics, Reason, StorageHealth};
-pub use name::{DEFAULT_CATALOG, DatabaseName, TableName};
+pub use name::{DEFAULT_CATALOG, DatabaseName, TableName, lowercase};
 pub use network::is_confidential;
 pub use policy::{Identity, Policy};
 pub use prices::Prices;

@@ -2,6 +2,7 @@
 //!
 //! They are copied and decoded for every record, so a short part is held without an allocation.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use compact_str::CompactString;
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 /// The account's own Glue catalog, as Athena spells it.
 pub const DEFAULT_CATALOG: &str = "AwsDataCatalog";
 
-fn lowercase(text: &str) -> CompactString {
-    // Nearly every name is in lower case already, and a plain copy is several times as quick.
+/// The text in lower case. Nearly every name is already, and is then not copied.
+pub fn lowercase(text: &str) -> Cow<'_, str> {
     match text.is_ascii() && !text.bytes().any(|byte| byte.is_ascii_uppercase()) {
         true => text.into(),
         false => text.to_lowercase().into(),
@@ -29,8 +30,8 @@ impl DatabaseName {
     /// Names a database, in any letter case.
     pub fn new(catalog: &str, database: &str) -> Self {
         Self {
-            catalog: lowercase(catalog),
-            database: lowercase(database),
+            catalog: lowercase(catalog).into(),
+            database: lowercase(database).into(),
         }
     }
 
@@ -48,7 +49,7 @@ impl DatabaseName {
     pub fn table(&self, table: &str) -> TableName {
         TableName {
             parent: self.clone(),
-            table: lowercase(table),
+            table: lowercase(table).into(),
         }
     }
 }
@@ -75,7 +76,7 @@ impl TableName {
     pub fn new(catalog: &str, database: &str, table: &str) -> Self {
         Self {
             parent: DatabaseName::new(catalog, database),
-            table: lowercase(table),
+            table: lowercase(table).into(),
         }
     }
 

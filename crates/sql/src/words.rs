@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use athena_agent_model::{DatabaseName, TableName};
+use athena_agent_model::{DatabaseName, TableName, lowercase};
 
 pub type Words<'a> = &'a [&'a str];
 
@@ -49,6 +49,7 @@ pub fn is_placeholder(name: &str) -> bool {
 pub fn unquote(word: &str) -> Cow<'_, str> {
     let inside = |quote| word.strip_prefix(quote)?.strip_suffix(quote);
     match (inside('"'), inside('`')) {
+        (Some(name), _) | (_, Some(name)) if !name.contains(['"', '`']) => lowercase(name),
         (Some(name), _) => name.replace("\"\"", "\"").to_lowercase().into(),
         (_, Some(name)) => name.replace("``", "`").to_lowercase().into(),
         _ => word.into(),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use athena_agent_model::DatabaseName;
+use athena_agent_model::{DatabaseName, lowercase};
 use foldhash::{HashSet, HashSetExt};
 
 use crate::StatementKind::{CreateTableAsSelect, CreateView, Merge, Update};
@@ -66,9 +66,10 @@ fn private_words<'t>(literal: &Token<'t>) -> impl Iterator<Item = Cow<'t, str>> 
             .trim_start_matches(|c: char| c.is_ascii_alphabetic()),
         _ => literal.text,
     };
-    let whole = split_words(text).map(lowercase).collect::<String>().into();
-    split_words(text)
-        .map(lowercase)
+    let words: Vec<_> = split_words(text).map(lowercase).collect();
+    let whole = words.concat().into();
+    words
+        .into_iter()
         .filter(|word| word.len() >= MIN_PARTIAL_DIGITS || word.contains(char::is_alphabetic))
         .chain([whole])
         .filter(|word| word.len() >= MIN_WORD_BYTES && !is_keyword(word))
@@ -80,7 +81,7 @@ fn repeats(
     embedded_lengths: &BTreeSet<usize>,
 ) -> bool {
     let is_private = |text: &str| private.contains(&*lowercase(text));
-    let joined: Cow<'_, str> = split_words(alias).collect();
+    let joined: String = split_words(alias).collect();
     let whole = lowercase(&joined);
     let has_embedded_word = |start| {
         let mut parts = embedded_lengths
@@ -114,14 +115,6 @@ fn split_at_changes(mut word: &str) -> impl Iterator<Item = &str> {
         word = rest;
         (!part.is_empty()).then_some(part)
     })
-}
-
-/// Most words are in lower case already, and need no copy.
-fn lowercase(text: &str) -> Cow<'_, str> {
-    match text.is_ascii() && !text.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        true => text.into(),
-        false => text.to_lowercase().into(),
-    }
 }
 
 /// The names that a valid statement shows to be in the catalog, even where an alias shares one.
