@@ -264,9 +264,13 @@ impl<R: Record> Feed<R> {
                 .entry(self.topic)
                 .or_default();
             // It is already the new one where a write landed and its reply was lost.
-            let is_ours = *stored == self.saved || *stored == position;
+            let is_ours = stored.is_same_but_for_new_refusals(&self.saved)
+                || stored.is_same_but_for_new_refusals(&position);
             if is_ours {
-                stored.clone_from(&position);
+                // Another topic's feed may have set records aside in this position meanwhile.
+                let waiting = std::mem::replace(stored, position.clone()).refused;
+                let is_new = |(id, _): &(String, _)| !self.saved.refused.contains_key(id);
+                stored.refused.extend(waiting.into_iter().filter(is_new));
             }
             is_ours
         };

@@ -65,13 +65,7 @@ impl Delivery {
         let mut remainder = Remainder::default();
         let mut failure = None;
         for &topic in Topic::of(cycle) {
-            let mut outcome = self.run_topic(topic).await;
-            // One source of lineage can set edges aside in the other's position meanwhile.
-            let is_lineage = matches!(topic, Topic::ViewLineage | Topic::WriteLineage);
-            if is_lineage && matches!(outcome, Err(Error::Overtaken)) {
-                outcome = self.run_topic(topic).await;
-            }
-            match outcome {
+            match self.run_topic(topic).await {
                 Ok(left) => {
                     remainder.refused += left.refused;
                     remainder.due_at = left.due_at.into_iter().chain(remainder.due_at).min();

@@ -47,7 +47,11 @@ impl Delivery {
 
 impl<R: Record> Feed<R> {
     pub(super) fn is_paused(&self) -> bool {
-        self.position.refused.len() >= MAX_REFUSED + self.refused_and_absent
+        self.is_full_with(self.position.refused.len())
+    }
+
+    fn is_full_with(&self, waiting: usize) -> bool {
+        waiting >= MAX_REFUSED + self.refused_and_absent
     }
 
     /// Fails if no more records should be set aside. Call it where they do not come from [`Self::next`].
@@ -78,20 +82,23 @@ impl<R: Record> Feed<R> {
             ));
             return;
         }
-        self.count_refused(
-            &record.label(),
-            &format_args!("{cause}; it will be tried again"),
-        );
+        self.count_set_aside(record, cause);
         self.position
             .refused
             .insert(id, Refusal { since, last: now });
     }
 
+    fn count_set_aside(&self, record: &R, cause: &dyn Display) {
+        self.count_refused(
+            &record.label(),
+            &format_args!("{cause}; it will be tried again"),
+        );
+    }
+
     /// Whether a refused record can wait no longer: it is about to be given up, or holds newer ones back.
     pub fn is_overdue(&self, record: &R) -> bool {
         let waiting = self.position.refused.len() + self.retried.len();
-        let is_full = waiting >= MAX_REFUSED + self.refused_and_absent;
-        let wait = if is_full {
+        let wait = if self.is_full_with(waiting) {
             WAIT_WHILE_FULL
         } else {
             GIVE_UP_AFTER
@@ -130,10 +137,7 @@ impl<R: Record> Feed<R> {
         };
         self.delivery.checkpoints.update(add).await?;
         for (record, cause) in refused {
-            self.count_refused(
-                &record.label(),
-                &format_args!("{cause}; it will be tried again"),
-            );
+            self.count_set_aside(record, cause);
         }
         Ok(())
     }

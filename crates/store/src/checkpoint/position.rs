@@ -88,6 +88,13 @@ pub struct ScopedCoverage {
 }
 
 impl Position {
+    /// Whether it equals `earlier`, apart from refused records that `earlier` lacks.
+    pub fn is_same_but_for_new_refusals(&self, earlier: &Self) -> bool {
+        let mut rest = self.clone();
+        (rest.refused).retain(|id, _| earlier.refused.contains_key(id));
+        rest == *earlier
+    }
+
     /// Makes `workgroups` the coverage under `scopes`, and keeps that of the last ones apart.
     pub fn switch_scopes(&mut self, scopes: Vec<Scope>) {
         let last = self.scopes.replace(scopes.clone());

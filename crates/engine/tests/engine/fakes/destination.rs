@@ -50,6 +50,7 @@ pub struct FakeDestination {
     info: DestinationInfo,
     health: Mutex<Health>,
     refused_labels: Mutex<BTreeSet<String>>,
+    is_refusing_from_outside: Mutex<bool>,
     received: Mutex<Received>,
 }
 
@@ -72,6 +73,7 @@ impl FakeDestination {
             info,
             health: Mutex::default(),
             refused_labels: Mutex::default(),
+            is_refusing_from_outside: Mutex::default(),
             received: Mutex::default(),
         })
     }
@@ -83,6 +85,12 @@ impl FakeDestination {
     /// From now on it refuses the records with these labels, and no others.
     pub fn refuse(&self, labels: &[&str]) {
         *self.refused_labels.lock() = labels.iter().map(ToString::to_string).collect();
+    }
+
+    /// From now on it saves refusals past the feed, as the delivery of another topic does.
+    pub fn refuse_from_outside(&self, labels: &[&str]) {
+        self.refuse(labels);
+        *self.is_refusing_from_outside.lock() = true;
     }
 
     pub fn received(&self) -> MutexGuard<'_, Received> {
@@ -161,7 +169,12 @@ impl FakeDestination {
             for record in page {
                 if self.refused_labels.lock().contains(&record.label()) {
                     self.received().refusals.push(feed.now());
-                    feed.set_aside(&record, &"it is refused");
+                    if *self.is_refusing_from_outside.lock() {
+                        let refused = [(record, "it is refused")];
+                        feed.set_aside_in(feed.topic(), &refused).await?;
+                    } else {
+                        feed.set_aside(&record, &"it is refused");
+                    }
                 } else {
                     list(&mut self.received()).push(record);
                     feed.count_accepted(1);
