@@ -191,13 +191,8 @@ async fn confirm(listing: &Arc<Listing>, table: &TableName) -> Result<Verdict, E
 /// are stored too, as a name that the store lacks counts as missing from then on.
 pub(super) async fn finish_databases(
     collection: &Collection,
-    outcomes: &BTreeMap<DatabaseName, DatabaseOutcome>,
+    listed: Vec<DatabaseName>,
 ) -> Result<(), Error> {
-    let listed: Vec<_> = outcomes
-        .iter()
-        .filter(|(_, outcome)| matches!(outcome, DatabaseOutcome::Listed { .. }))
-        .map(|(name, _)| name.clone())
-        .collect();
     collection
         .write(move |collection, store| {
             (listed.iter()).try_for_each(|name| finish_database(store, name, collection.began))

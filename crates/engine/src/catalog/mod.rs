@@ -86,38 +86,39 @@ pub(crate) async fn list_all(collection: &Collection, found: Discovery) -> Resul
             ))
         })
     };
-    let listed: Vec<_> = stream::iter(names)
+    let results: Vec<_> = stream::iter(names)
         .map(read)
         // The source bounds the calls in flight. With twice as many databases, none waits for a page to be stored.
         .buffer_unordered(2 * collection.settings().concurrency)
         .try_collect()
         .await?;
-    outcomes.extend(listed);
+    outcomes.extend(results);
     if !outcomes.is_empty() && outcomes.values().all(DatabaseOutcome::is_transient_failure) {
         return Err(Error::GlueOutage);
     }
+    let listed: Vec<_> = outcomes
+        .iter()
+        .filter(|(_, outcome)| matches!(outcome, DatabaseOutcome::Listed { .. }))
+        .map(|(name, _)| name.clone())
+        .collect();
 
     deferred::store(&listing).await?;
-    drops::finish_databases(collection, &outcomes).await?;
+    drops::finish_databases(collection, listed.clone()).await?;
     drops::expire(collection, &outcomes).await?;
     let mut unknown = lost_store::unknown_databases(&listing, &outcomes, remembered).await?;
     unknown.extend(unknown_catalogs(&listing, &discovery));
     deferred::trace_views(&listing).await?;
     deferred::look_up_absent_inputs(&listing).await?;
-    retrace_recent_writes(&listing, &outcomes).await?;
+    retrace_recent_writes(&listing, &listed).await?;
     finish(collection, unknown).await
 }
 
 /// A write is traced only by columns that are known to have held when it ran. This listing has shown
 /// which held since the last one.
-async fn retrace_recent_writes(
-    listing: &Listing,
-    outcomes: &BTreeMap<DatabaseName, DatabaseOutcome>,
-) -> Result<(), Error> {
-    let last_listed = outcomes
+async fn retrace_recent_writes(listing: &Listing, listed: &[DatabaseName]) -> Result<(), Error> {
+    let last_listed = listed
         .iter()
-        .filter(|(_, outcome)| matches!(outcome, DatabaseOutcome::Listed { .. }))
-        .filter_map(|(name, _)| Some(listing.databases.get(name)?.listed_at));
+        .filter_map(|name| Some(listing.databases.get(name)?.listed_at));
     let since = last_listed
         .chain([listing.previous_listing])
         .min()

@@ -1,7 +1,6 @@
 //! Each kind of change, with what it affects, and what is no change.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use athena_agent_engine::Cycle;
 use athena_agent_engine::SourceErrorKind::{Denied, Transient};
@@ -247,17 +246,13 @@ async fn a_table_that_is_dropped_while_there_is_no_store_is_one_change() {
 async fn a_change_after_a_first_listing_that_was_cut_short_is_not_dated_before_it() {
     let (mut agent, world, destination) = Agent::with_world();
     world.create("raw.orders", &["id"]);
-    (0..200).for_each(|number| world.create(&format!("z{number}.t"), &["id"]));
-    world.state().latency = Duration::from_secs(1);
-    agent.settings.deadline = Duration::from_secs(10);
-    assert_eq!(agent.try_run(&[Cycle::Catalog]).await.errors.len(), 1);
+    agent.run_cut_listing().await;
 
     let cut_at = world.now();
     world.alter("raw.orders", |table| {
         table.location = "s3://lake/moved".to_owned();
         table.updated_at = cut_at - DAY;
     });
-    world.state().latency = Duration::ZERO;
     agent.run_catalog().await;
     let changes = destination.take().changes;
     assert!(

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use std::time::Duration;
-
 use athena_agent_engine::Cycle;
 use athena_agent_engine::SourceErrorKind::{Denied, Transient};
 
@@ -303,10 +301,7 @@ async fn without_a_store_any_one_of_very_many_tables_gets_its_day_of_grace() {
 async fn a_database_that_only_a_cut_listing_has_stored_is_found_to_be_dropped() {
     let (mut agent, world, destination) = Agent::with_world();
     world.create("gone.t", &["id"]);
-    (0..200).for_each(|number| world.create(&format!("z{number}.t"), &["id"]));
-    world.state().latency = Duration::from_secs(1);
-    agent.settings.deadline = Duration::from_secs(10);
-    assert_eq!(agent.try_run(&[Cycle::Catalog]).await.errors.len(), 1);
+    agent.run_cut_listing().await;
     assert!(
         agent
             .read(|store| store.is_view(&table("gone.t")))
@@ -315,7 +310,6 @@ async fn a_database_that_only_a_cut_listing_has_stored_is_found_to_be_dropped() 
     );
 
     world.drop_database("gone");
-    world.state().latency = Duration::ZERO;
     agent.run_catalog().await;
     assert_eq!(destination.table_names(), world.table_names());
 }

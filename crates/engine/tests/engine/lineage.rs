@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use athena_agent_engine::Cycle;
 use athena_agent_engine::SourceErrorKind::{Denied, Transient};
 use athena_agent_model::{Identity, QueryStatus};
 use chrono::TimeDelta;
@@ -392,15 +391,11 @@ async fn edges_into_a_table_that_was_only_taken_to_exist_go_once_its_database_is
 async fn a_view_that_a_cut_listing_has_not_stored_yet_is_not_taken_for_missing() {
     let (mut agent, world, _) = lake();
     world.create_view("raw.ids", &["id"], "SELECT id FROM orders");
-    (0..200).for_each(|number| world.create(&format!("z{number}.t"), &["id"]));
     let failed = world.submit("primary", "SELECT id FROM raw.ids");
     world.finish(&failed, QueryStatus::Failed);
     world.pass(DAY / 24);
-    world.state().latency = Duration::from_secs(1);
-    agent.settings.deadline = Duration::from_secs(10);
-    assert_eq!(agent.try_run(&[Cycle::Catalog]).await.errors.len(), 1);
+    agent.run_cut_listing().await;
 
-    world.state().latency = Duration::ZERO;
     agent.run_history().await;
     let stored = agent.stored_queries().await;
     assert_eq!(stored[0].statement.inputs, [table("raw.ids")]);
@@ -410,15 +405,11 @@ async fn a_view_that_a_cut_listing_has_not_stored_yet_is_not_taken_for_missing()
 async fn a_view_that_was_looked_up_stays_known_until_a_listing_has_stored_it() {
     let (mut agent, world, destination) = lake();
     world.create_view("raw.ids", &["id"], "SELECT id FROM orders");
-    (0..200).for_each(|number| world.create(&format!("z{number}.t"), &["id"]));
     world.query("INSERT INTO mart.sales (id) SELECT id FROM raw.ids");
     agent.run_history().await;
     assert_eq!(destination.edges(), ["raw.ids -> mart.sales: id>id"]);
 
-    world.state().latency = Duration::from_secs(1);
-    agent.settings.deadline = Duration::from_secs(10);
-    assert_eq!(agent.try_run(&[Cycle::Catalog]).await.errors.len(), 1);
-    world.state().latency = Duration::ZERO;
+    agent.run_cut_listing().await;
     agent.run_history().await;
     assert_eq!(destination.edges(), ["raw.ids -> mart.sales: id>id"]);
 }

@@ -138,6 +138,16 @@ impl Agent {
         self.run_cycles(&[Cycle::Catalog]).await
     }
 
+    /// Runs a catalog cycle that reaches its deadline after the databases that the world has so far.
+    pub async fn run_cut_listing(&mut self) {
+        (0..200).for_each(|number| self.world.create(&format!("z{number}.t"), &["id"]));
+        self.world.state().latency = Duration::from_secs(1);
+        let deadline = std::mem::replace(&mut self.settings.deadline, Duration::from_secs(10));
+        assert_eq!(self.try_run(&[Cycle::Catalog]).await.errors.len(), 1);
+        self.settings.deadline = deadline;
+        self.world.state().latency = Duration::ZERO;
+    }
+
     pub async fn run_history(&self) -> Counts {
         self.run_cycles(&[Cycle::QueryLogs]).await
     }
