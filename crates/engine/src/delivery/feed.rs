@@ -269,7 +269,9 @@ impl<R: Record> Feed<R> {
             if is_ours {
                 // Another topic's feed may have set records aside in this position meanwhile.
                 let waiting = std::mem::replace(stored, position.clone()).refused;
-                let is_new = |(id, _): &(String, _)| !self.saved.refused.contains_key(id);
+                let is_new = |(id, _): &(String, _)| {
+                    !self.saved.refused.contains_key(id) && !position.refused.contains_key(id)
+                };
                 stored.refused.extend(waiting.into_iter().filter(is_new));
             }
             is_ours

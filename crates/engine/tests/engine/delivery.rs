@@ -34,13 +34,28 @@ async fn a_refused_record_blocks_no_other_and_is_tried_at_once_after_a_start() {
 async fn a_record_that_another_delivery_sets_aside_meanwhile_is_kept_and_repeats_no_other() {
     let (agent, world, destination) = Agent::with_world();
     let ids = world.queries("primary", 3);
-    destination.refuse_from_outside(&[&format!("query {}", ids[0])]);
+    destination.set_refusing_feeds(RefusingFeeds::Other);
+    destination.refuse(&[&format!("query {}", ids[0])]);
     assert_eq!(agent.run_history().await.rejected, 1);
     assert_eq!(destination.query_ids(), ids[1..]);
 
     destination.refuse(&[]);
     agent.run_history().await;
     assert_eq!(destination.query_ids(), ids);
+    assert_eq!(agent.run_history().await.records, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_two_deliveries_set_aside_stops_neither() {
+    let (agent, world, destination) = Agent::with_world();
+    let first = world.query("SELECT 1");
+    destination.refuse(&[&format!("query {first}")]);
+    agent.run_history().await;
+
+    let second = world.query("SELECT 2");
+    destination.set_refusing_feeds(RefusingFeeds::Both);
+    destination.refuse(&[&format!("query {second}")]);
+    assert_eq!(agent.run_history().await.records, 1);
     assert_eq!(agent.run_history().await.records, 0);
 }
 

@@ -46,11 +46,20 @@ pub struct Received {
     pub refusals: Vec<Time>,
 }
 
+/// Which feed sets a refused record aside: that of its own topic, that of another, or one after the other.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum RefusingFeeds {
+    #[default]
+    Own,
+    Other,
+    Both,
+}
+
 pub struct FakeDestination {
     info: DestinationInfo,
     health: Mutex<Health>,
     refused_labels: Mutex<BTreeSet<String>>,
-    is_refusing_from_outside: Mutex<bool>,
+    refusing_feeds: Mutex<RefusingFeeds>,
     received: Mutex<Received>,
 }
 
@@ -73,7 +82,7 @@ impl FakeDestination {
             info,
             health: Mutex::default(),
             refused_labels: Mutex::default(),
-            is_refusing_from_outside: Mutex::default(),
+            refusing_feeds: Mutex::default(),
             received: Mutex::default(),
         })
     }
@@ -87,10 +96,8 @@ impl FakeDestination {
         *self.refused_labels.lock() = labels.iter().map(ToString::to_string).collect();
     }
 
-    /// From now on it saves refusals past the feed, as the delivery of another topic does.
-    pub fn refuse_from_outside(&self, labels: &[&str]) {
-        self.refuse(labels);
-        *self.is_refusing_from_outside.lock() = true;
+    pub fn set_refusing_feeds(&self, feeds: RefusingFeeds) {
+        *self.refusing_feeds.lock() = feeds;
     }
 
     pub fn received(&self) -> MutexGuard<'_, Received> {
@@ -169,18 +176,26 @@ impl FakeDestination {
             for record in page {
                 if self.refused_labels.lock().contains(&record.label()) {
                     self.received().refusals.push(feed.now());
-                    if *self.is_refusing_from_outside.lock() {
-                        let refused = [(record, "it is refused")];
-                        feed.set_aside_in(feed.topic(), &refused).await?;
-                    } else {
-                        feed.set_aside(&record, &"it is refused");
-                    }
+                    self.set_aside(feed, record).await?;
                 } else {
                     list(&mut self.received()).push(record);
                     feed.count_accepted(1);
                 }
             }
             feed.commit().await?;
+        }
+        Ok(())
+    }
+
+    async fn set_aside<R: Record>(&self, feed: &mut Feed<R>, record: R) -> Result<(), Error> {
+        let feeds = *self.refusing_feeds.lock();
+        let refused = [(record, "it is refused")];
+        if feeds != RefusingFeeds::Own {
+            feed.set_aside_in(feed.topic(), &refused).await?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        if feeds != RefusingFeeds::Other {
+            feed.set_aside(&refused[0].0, &refused[0].1);
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use athena_agent_model::{DEFAULT_CATALOG, DatabaseName, Rule, TableName};
 use chrono::TimeDelta;
 
 pub use agent::{Agent, Outcome};
-pub use destination::{FakeDestination, Health};
+pub use destination::{FakeDestination, Health, RefusingFeeds};
 pub use world::{Call, PAGE_SIZE, World};
 
 pub const MINUTE: TimeDelta = TimeDelta::minutes(1);
