@@ -218,14 +218,16 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         refusal: Error,
         outcome: &mut Outcome<R>,
     ) -> Result<(), Error> {
-        if self.is_sent_in_every_cycle() && self.offer_bare(&part, &refusal, outcome).await? {
-            return Ok(());
+        let can_follow = self.can_details_follow(&refusal);
+        let may_go_bare = self.is_sent_in_every_cycle() || can_follow;
+        let went_bare = may_go_bare && self.offer_bare(&part, &refusal, outcome).await?;
+        if !went_bare || can_follow {
+            let refused = |encoded: EncodedRecord<R>| (encoded.record, refusal.clone());
+            outcome.refused.extend(part.into_iter().map(refused));
         }
-        let refused = part
-            .into_iter()
-            .map(|encoded| (encoded.record, refusal.clone()));
-        outcome.refused.extend(refused);
-        outcome.general_refusal = Some(refusal);
+        if !went_bare {
+            outcome.general_refusal = Some(refusal);
+        }
         Ok(())
     }
 
@@ -239,8 +241,7 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         let Err(refusal) = self.offer_whole(alone, outcome).await? else {
             return Ok(());
         };
-        // Edges replace earlier ones, so their columns can still follow. A log's text could not.
-        let can_follow = self.method == Method::Lineage && refusal.kind != Kind::TooLarge;
+        let can_follow = self.can_details_follow(&refusal);
         let may_go_bare =
             refusal.kind == Kind::TooLarge || self.is_sent_in_every_cycle() || can_follow;
         let went_bare = may_go_bare && self.offer_bare(alone, &refusal, outcome).await?;
@@ -248,6 +249,11 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
             outcome.refused.push((suspect.record, refusal));
         }
         Ok(())
+    }
+
+    /// Edges replace earlier ones, so their columns can still follow. A log's text could not.
+    fn can_details_follow(&self, refusal: &Error) -> bool {
+        self.method == Method::Lineage && refusal.kind != Kind::TooLarge
     }
 
     fn is_sent_in_every_cycle(&self) -> bool {

@@ -134,7 +134,13 @@ impl LineageSender {
             if feed.is_first() {
                 feed.save_state(&UNFINISHED).await?;
             }
-            record_outcome(feed, sender.send(page).await?);
+            let mut outcome = sender.send(page).await?;
+            if outcome.general_refusal.is_some() {
+                // None is given up before it has been offered by itself.
+                let is_overdue = |record: &LineageRecord| feed.is_overdue(record);
+                sender.offer_overdue(&mut outcome, is_overdue).await?;
+            }
+            record_outcome(feed, outcome);
             // The position must not pass a withdrawal before its replacement is done.
             if stale.is_empty() {
                 feed.set_state(&());

@@ -6,6 +6,7 @@ use athena_agent_model::ColumnFlow;
 use athena_agent_model::LineageSource::{History, Views};
 use athena_agent_proto::ingest::{LineageObjectDomain, LineageSource, lineage_scope::Scope};
 use athena_agent_sandbox::dotted;
+use athena_agent_store::LineageRecord;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -40,6 +41,20 @@ fn held(rig: &Rig) -> BTreeMap<String, usize> {
     edges
         .map(|(name, edges)| (name.replace("AwsDataCatalog.", ""), edges.len()))
         .collect()
+}
+
+/// Views whose one column comes from a column named `poison`.
+fn views_with_a_bad_column(count: u64) -> Vec<LineageRecord> {
+    let view = |number| {
+        let mut record = fed(Views, &format!("shop.v{number}"), 1);
+        let flow = ColumnFlow {
+            upstream: "poison".into(),
+            downstream: "c".into(),
+        };
+        record.lineage.upstreams[0].columns = [flow].into();
+        record
+    };
+    (0..count).map(view).collect()
 }
 
 #[tokio::test]
@@ -185,16 +200,10 @@ async fn refused_edges_go_without_their_columns_and_whole_in_a_later_cycle() {
     rig.put_lineage(&[fed(Views, "shop.gone", 1)]);
     rig.deliver(Topic::ViewLineage).await.unwrap();
     rig.refuse(Code::InvalidArgument, "poison");
-    let mut bad_column = fed(Views, "shop.b", 1);
-    let flow = ColumnFlow {
-        upstream: "poison".into(),
-        downstream: "c".into(),
-    };
-    bad_column.lineage.upstreams[0].columns.insert(flow);
     rig.put_lineage(&[
         fed(Views, "shop.gone", 0),
         fed(Views, "shop.a", 1),
-        bad_column,
+        views_with_a_bad_column(1).remove(0),
         fed(Views, "shop.poison", 1),
     ]);
     assert_eq!(rig.counts_of(Topic::ViewLineage).await, (2, 2));
@@ -209,22 +218,32 @@ async fn refused_edges_go_without_their_columns_and_whole_in_a_later_cycle() {
 
     rig.stop_faults();
     rig.deliver(Topic::ViewLineage).await.unwrap();
-    assert_eq!(requests(&rig), ["ViewDefinition merge: b poison"]);
+    assert_eq!(requests(&rig), ["ViewDefinition merge: poison v0"]);
 }
 
 #[tokio::test]
-async fn edges_that_are_refused_alone_go_without_their_columns_too() {
-    let rig = Rig::start().await;
+async fn edges_go_without_their_columns_even_if_none_is_taken_whole() {
+    for count in [1, 20] {
+        let rig = Rig::start().await;
+        rig.refuse(Code::InvalidArgument, "poison");
+        rig.put_lineage(&views_with_a_bad_column(count));
+        assert_eq!(rig.counts_of(Topic::ViewLineage).await, (count, count));
+        assert_eq!(held(&rig).len() as u64, count);
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_is_always_refused_takes_no_other_with_it_when_it_is_given_up() {
+    let mut rig = Rig::start().await;
     rig.refuse(Code::InvalidArgument, "poison");
-    let mut record = fed(Views, "shop.b", 1);
-    let flow = ColumnFlow {
-        upstream: "poison".into(),
-        downstream: "c".into(),
-    };
-    record.lineage.upstreams[0].columns = [flow].into();
-    rig.put_lineage(&[record]);
-    assert_eq!(rig.counts_of(Topic::ViewLineage).await, (1, 1));
-    assert_eq!(held(&rig), [("shop.b".to_owned(), 1)].into());
+    let mut records = views_with_a_bad_column(20);
+    records.push(fed(Views, "shop.poison", 1));
+    rig.put_lineage(&records);
+    rig.deliver(Topic::ViewLineage).await.unwrap();
+
+    rig.clock_offset = TimeDelta::days(8);
+    rig.deliver(Topic::ViewLineage).await.unwrap();
+    assert_eq!(held(&rig).len(), 20);
 }
 
 #[derive(Debug, Clone)]
