@@ -1,13 +1,13 @@
-//! Lists, in the archive itself, the files of queries that one connection has written.
+//! Lists, in the archive itself, the files of queries or of changes that one connection has written.
 //!
-//! A checkpoint that was lost, or restored from a backup, gives queries again that the archive has.
+//! A checkpoint or store that was lost, or restored from a backup, gives rows again that the archive has.
 //! The log shows that, and names the files in which to look for them.
 
 use std::collections::BTreeSet;
 
 use athena_agent_engine::Error;
 use athena_agent_engine::delivery::Origin;
-use athena_agent_model::{HISTORY_KEPT, Query, Time};
+use athena_agent_model::Time;
 use athena_agent_store::digest;
 use chrono::{NaiveDate, TimeDelta};
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use super::{ObjectStore, blocking, layout};
 
 pub(super) struct FileLog<'a> {
     objects: &'a dyn ObjectStore,
+    kind: &'static str,
     key: String,
     version: Option<String>,
     /// Oldest first. A file is logged before it is written, so it may not exist.
@@ -39,18 +40,18 @@ struct LoggedFile {
 pub(super) struct LogPosition {
     /// The last file that it knows of.
     last: u64,
-    /// The files up to this one may hold queries that the checkpoint does not cover.
+    /// The files up to this one may hold rows that the checkpoint does not cover.
     check_through: u64,
 }
 
 impl<'a> FileLog<'a> {
     /// Reads the log, and compares it with the checkpoint's `position`.
-    pub async fn open(
+    pub async fn open<R: Archived>(
         objects: &'a dyn ObjectStore,
         origin: &Origin,
         mut position: LogPosition,
     ) -> Result<Self, Error> {
-        let key = layout::index_key(origin, Query::KIND);
+        let key = layout::index_key(origin, R::KIND);
         let stored = objects.read(&key).await?;
         let files: Vec<LoggedFile> = match &stored {
             Some(stored) => layout::decode_index(&stored.content, &layout::place(objects, &key)),
@@ -62,6 +63,7 @@ impl<'a> FileLog<'a> {
         }
         Ok(Self {
             objects,
+            kind: R::KIND,
             key,
             version: stored.map(|stored| stored.version),
             files,
@@ -70,7 +72,7 @@ impl<'a> FileLog<'a> {
         })
     }
 
-    /// A digest of the fingerprint of each query of this day that the checkpoint may not cover.
+    /// A digest of the fingerprint of each row of this day that the checkpoint may not cover.
     /// It gives each day's only once.
     pub async fn uncovered_rows(&mut self, day: NaiveDate) -> Result<Vec<i64>, Error> {
         let mut digests = Vec::new();
@@ -79,7 +81,7 @@ impl<'a> FileLog<'a> {
         }
         let last = self.position.check_through;
         for file in (self.files.iter()).filter(|file| file.day == day && file.number <= last) {
-            let key = layout::file_key(Query::KIND, day, &file.name);
+            let key = layout::file_key(self.kind, day, &file.name);
             let Some(object) = self.objects.read(&key).await? else {
                 continue;
             };
@@ -105,9 +107,9 @@ impl<'a> FileLog<'a> {
         }
     }
 
-    /// Writes it, less the files whose queries Athena no longer has.
-    pub async fn save(&mut self, now: Time) -> Result<(), Error> {
-        let oldest = (now - HISTORY_KEPT - TimeDelta::days(1)).date_naive();
+    /// Writes it, less the files whose rows are all from before `since`.
+    pub async fn save(&mut self, since: Time) -> Result<(), Error> {
+        let oldest = (since - TimeDelta::days(1)).date_naive();
         self.files.retain(|file| file.day >= oldest);
         let content = layout::encode_index(&self.files)?;
         let over = self.version.as_deref();

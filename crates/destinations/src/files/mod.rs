@@ -233,6 +233,12 @@ impl Destination for Files {
     }
 
     async fn changes(&self, feed: &mut Feed<Change>) -> Result<(), Error> {
+        // Unlike that of queries, its position tells nothing about another store. So any logged file may
+        // hold the changes that follow.
+        let mut state: WriterState = feed.state();
+        if feed.is_from_start() && state.log.take().is_some() {
+            feed.set_state(&state);
+        }
         self.archive(feed).await
     }
 

@@ -2,8 +2,8 @@
 //!
 //! A batch takes four steps: save the files' names in the checkpoint, write the files, write the index,
 //! and commit. After a failure between them, the next writer reads back the planned files that exist,
-//! and leaves their rows out. Files of queries are also [logged](super::file_log) in the archive, in
-//! case the checkpoint is lost.
+//! and leaves their rows out. Files of queries and changes are also [logged](super::file_log) in the
+//! archive, in case the checkpoint is lost.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +12,7 @@ use athena_agent_engine::delivery::Feed;
 use athena_agent_model::{HISTORY_KEPT, TableName, Time};
 use athena_agent_store::checkpoint::Topic;
 use athena_agent_store::digest;
-use chrono::NaiveDate;
+use chrono::{NaiveDate, TimeDelta};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -21,6 +21,9 @@ use super::file_log::{FileLog, LogPosition};
 use super::index::Index;
 use super::row::{Archived, Row};
 use super::{ObjectStore, blocking, layout};
+
+/// A restored store gives its changes again, and keeps them for `state.retention`: 90 days by default.
+const CHANGES_LOGGED_FOR: TimeDelta = TimeDelta::days(366);
 
 /// What the checkpoint holds for one topic.
 #[derive(Default, Serialize, Deserialize)]
@@ -33,7 +36,7 @@ pub(super) struct WriterState {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub owes_withdrawals: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    log: Option<LogPosition>,
+    pub log: Option<LogPosition>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -69,7 +72,7 @@ pub(super) struct Writer<'a, R> {
     /// Absent only while a blocking thread has it.
     rows: Option<Rows>,
     index_version: Option<String>,
-    /// Only queries have one.
+    /// Only queries and changes have one.
     log: Option<FileLog<'a>>,
     /// Planned files that do not exist. Their names are used again, so that a write which timed out
     /// cannot land later beside its own retry.
@@ -82,8 +85,9 @@ impl<'a, R: Archived> Writer<'a, R> {
     pub async fn open(objects: &'a dyn ObjectStore, feed: &'a mut Feed<R>) -> Result<Self, Error> {
         let state: WriterState = feed.state();
         let log = match feed.topic() {
-            Topic::Queries => {
-                Some(FileLog::open(objects, feed.origin(), state.log.unwrap_or_default()).await?)
+            Topic::Queries | Topic::Changes => {
+                let position = state.log.unwrap_or_default();
+                Some(FileLog::open::<R>(objects, feed.origin(), position).await?)
             }
             _ => None,
         };
@@ -205,7 +209,11 @@ impl<'a, R: Archived> Writer<'a, R> {
         }
         state.log = Some(log.position);
         self.feed.save_state(&state).await?;
-        log.save(self.feed.now()).await
+        let logged_for = match self.feed.topic() {
+            Topic::Changes => CHANGES_LOGGED_FOR,
+            _ => HISTORY_KEPT,
+        };
+        log.save(self.feed.now() - logged_for).await
     }
 
     /// A new store reads history in pieces, so the rows of a file that was found can come many

@@ -153,6 +153,39 @@ async fn a_checkpoint_that_is_restored_or_lost_repeats_no_query() {
 }
 
 #[tokio::test]
+async fn a_store_or_checkpoint_that_is_restored_repeats_no_change() {
+    let folder = TempDir::new().unwrap();
+    let archive = failing(folder.path(), Vec::new());
+    let mut rig = Rig::new();
+    let add_changes = |rig: &Rig, numbers: std::ops::Range<u32>| {
+        for number in numbers {
+            rig.write(|store| store.add_change(&change(&number.to_string())));
+        }
+    };
+    add_changes(&rig, 0..2);
+    rig.deliver(&archive).await.unwrap();
+    let backup = rig.checkpoint_json().await;
+    add_changes(&rig, 2..4);
+    rig.deliver(&archive).await.unwrap();
+
+    rig.checkpoint = MemoryCheckpoint::holding(backup);
+    add_changes(&rig, 4..5);
+    rig.deliver(&archive).await.unwrap();
+    let archived = || sorted_numbers(folder.path(), "changes", "column");
+    assert_eq!(archived(), Vec::from_iter(0..5));
+
+    // The restored store has some of them, or none, and then finds the others again.
+    for (restored, found) in [(2, 6), (0, 7)] {
+        rig.lose_store();
+        for numbers in [0..restored, restored..found] {
+            add_changes(&rig, numbers);
+            rig.deliver(&archive).await.unwrap();
+        }
+        assert_eq!(archived().len(), found as usize);
+    }
+}
+
+#[tokio::test]
 async fn a_write_that_lands_after_its_timeout_is_no_second_copy() {
     let folder = TempDir::new().unwrap();
     let archive = failing(folder.path(), vec![None, Some(Fault::Late)]);
