@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use prost_types::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::batch::{BatchSender, Envelope};
+use super::batch::{BatchSender, Envelope, Outcome};
 use super::records::record_outcome;
 use super::request::Method;
 use super::transport::Transport;
@@ -134,13 +134,8 @@ impl LineageSender {
             if feed.is_first() {
                 feed.save_state(&UNFINISHED).await?;
             }
-            let mut outcome = sender.send(page).await?;
-            if outcome.general_refusal.is_some() {
-                // None is given up before it has been offered by itself.
-                let is_overdue = |record: &LineageRecord| feed.is_overdue(record);
-                sender.offer_overdue(&mut outcome, is_overdue).await?;
-            }
-            record_outcome(feed, outcome);
+            let outcome = sender.send(page).await?;
+            settle(feed, sender, outcome).await?;
             // The position must not pass a withdrawal before its replacement is done.
             if stale.is_empty() {
                 feed.set_state(&());
@@ -159,13 +154,14 @@ impl LineageSender {
         // The replacing request goes first and alone, since it would expire any that overtook it.
         let replacing = envelope(feed, state_at, source, Some(scope.clone()));
         let first = pages.next(feed).await?.unwrap_or_default();
-        record_outcome(feed, sender.send_after(&replacing, first).await?);
+        let outcome = sender.send_after(&replacing, first).await?;
+        settle(feed, &sender, outcome).await?;
         while let Some(page) = pages.next(feed).await? {
             let outcome = sender.send(page).await?;
             if !outcome.refused.is_empty() {
                 feed.ensure_room()?;
             }
-            record_outcome(feed, outcome);
+            settle(feed, &sender, outcome).await?;
         }
 
         // The contract leaves open whether a replacement spares the other source, so that is sent too.
@@ -202,6 +198,20 @@ impl LineageSender {
             wire::edges,
         )
     }
+}
+
+/// As [`record_outcome`], but no record is given up before it has been offered by itself.
+async fn settle(
+    feed: &mut Feed<LineageRecord>,
+    sender: &BatchSender<LineageRecord>,
+    mut outcome: Outcome<LineageRecord>,
+) -> Result<(), Error> {
+    if outcome.general_refusal.is_some() {
+        let is_overdue = |record: &LineageRecord| feed.is_overdue(record);
+        sender.offer_overdue(&mut outcome, is_overdue).await?;
+    }
+    record_outcome(feed, outcome);
+    Ok(())
 }
 
 fn envelope(

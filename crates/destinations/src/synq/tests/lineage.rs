@@ -234,16 +234,21 @@ async fn edges_go_without_their_columns_even_if_none_is_taken_whole() {
 
 #[tokio::test]
 async fn a_table_that_is_always_refused_takes_no_other_with_it_when_it_is_given_up() {
-    let mut rig = Rig::start().await;
-    rig.refuse(Code::InvalidArgument, "poison");
-    let mut records = views_with_a_bad_column(20);
-    records.push(fed(Views, "shop.poison", 1));
-    rig.put_lineage(&records);
-    rig.deliver(Topic::ViewLineage).await.unwrap();
+    for is_replacement in [false, true] {
+        let mut rig = Rig::start().await;
+        rig.refuse(Code::InvalidArgument, "poison");
+        let mut records = views_with_a_bad_column(20);
+        records.push(fed(Views, "shop.poison", 1));
+        rig.put_lineage(&records);
+        rig.deliver(Topic::ViewLineage).await.unwrap();
 
-    rig.clock_offset = TimeDelta::days(8);
-    rig.deliver(Topic::ViewLineage).await.unwrap();
-    assert_eq!(held(&rig).len(), 20);
+        rig.clock_offset = TimeDelta::days(8);
+        if is_replacement {
+            rig.put_lineage(&[fed(Views, "shop.poison", 0), fed(Views, "shop.poison2", 1)]);
+        }
+        rig.deliver(Topic::ViewLineage).await.unwrap();
+        assert_eq!(held(&rig).len(), 20, "{is_replacement}");
+    }
 }
 
 #[derive(Debug, Clone)]
