@@ -91,9 +91,10 @@ impl Error {
         self
     }
 
-    /// Puts what matters most before the cause.
-    pub(crate) fn with_lead(mut self, lead: &str) -> Self {
-        self.cause = format!("{lead}. {}", self.cause);
+    /// Replaces all of the cause but AWS's own words, which end it in brackets.
+    pub(crate) fn with_advice(mut self, advice: &str) -> Self {
+        let end = self.cause.find(" (").unwrap_or(self.cause.len());
+        self.cause.replace_range(..end, advice);
         self
     }
 

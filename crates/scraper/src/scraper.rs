@@ -123,7 +123,7 @@ impl Scraper {
         let is_denied =
             error.kind() == ErrorKind::Credentials && error.to_string().contains("AccessDenied");
         match &self.settings().access.role_arn {
-            Some(role) if is_denied => error.with_lead(&format!(
+            Some(role) if is_denied => error.with_advice(&format!(
                 "{role} cannot be assumed: create it, let it trust the agent with this `external_id`, and grant the agent `sts:AssumeRole` on it"
             )),
             _ => error,

@@ -155,7 +155,10 @@ async fn missing_credentials_and_a_denied_role_fail_with_the_fix() {
     rig.connection()["athena"]["role_arn"] = json!(ROLE);
     rig.aws
         .on_call(|call| (call.operation == "AssumeRole").then_some(AwsFault::Denied));
-    rig.once("catalog").await.exits(1).says("check the role");
+    rig.once("catalog")
+        .await
+        .exits(1)
+        .says("let it trust the agent");
     assert_eq!(rig.aws.count("AssumeRole"), 1);
 }
 
