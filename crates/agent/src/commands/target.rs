@@ -143,6 +143,7 @@ impl Selector {
     pub fn no_match(&self, loaded: &Loaded, discovered: &[String]) -> Invalid {
         let text = match self {
             Self::One(text) | Self::Organization(text) => text,
+            Self::Matching(pattern) if *pattern == Pattern::default() => "all",
             Self::Matching(pattern) => pattern.as_str(),
         };
         Invalid(format!(

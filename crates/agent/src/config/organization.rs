@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::conform::folded;
 use super::expand::regex;
 use super::scraper_settings::{ID_RULE, is_id};
 use super::{Connection, Invalid, Loaded, Span};
@@ -18,7 +19,10 @@ use super::{Connection, Invalid, Loaded, Span};
 const ACCOUNT_ID_DIGITS: usize = 12;
 /// A role's name, maybe after its path.
 static ROLE_NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^([\w+=,.@-]+/)*[\w+=,.@-]{1,64}$"));
-static MISTYPED_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| regex(r"^[\d-]{8}"));
+/// Both of these match an id without its case and punctuation.
+static STARTS_WITH_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| regex(r"^\d{8}"));
+static ENDS_WITH_ACCOUNT_AND_REGION: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\d{12}[a-z]{2,}(north|south|east|west|central)\d$"));
 static REGION: LazyLock<Regex> = LazyLock::new(|| regex(r"^[a-z]+(-[a-z]+)+-\d+$"));
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -202,25 +206,47 @@ impl Loaded {
                     return Err(self.invalid(&path, cause));
                 }
             }
-            // It would change nothing of the account that it is meant for.
-            let is_mistyped = |id: &&String| {
-                let rest = id
-                    .strip_prefix(name)
-                    .and_then(|rest| rest.strip_prefix('-'));
-                let has_account = rest.is_some_and(|rest| MISTYPED_ACCOUNT.is_match(rest));
-                has_account && parse_member_id(name, id).is_none()
-            };
-            if let Some(id) = self.config.connections.keys().find(is_mistyped) {
-                let cause = format!(
-                    "is not of the form `{name}-ACCOUNT-REGION`, with 12 digits and a region such as `eu-west-1`: correct it"
-                );
-                return Err(self.invalid(&format!("connections.{id}"), cause));
-            }
             organization
                 .check()
                 .map_err(|(key, cause)| self.invalid(&format!("{path}.{key}"), cause))?;
         }
-        Ok(())
+        let mut connections = self.config.connections.iter();
+        connections
+            .try_for_each(|(id, connection)| self.check_is_no_mistyped_member(id, connection))
+    }
+
+    /// A connection whose id only resembles a member's would change nothing of the account that it is meant for.
+    fn check_is_no_mistyped_member(
+        &self,
+        id: &str,
+        connection: &Connection,
+    ) -> Result<(), Invalid> {
+        let names = self.config.organizations.keys();
+        if names
+            .clone()
+            .any(|name| parse_member_id(name, id).is_some())
+        {
+            return Ok(());
+        }
+        let plain = |text: &str| folded(&text.replace('.', ""));
+        let plain_id = plain(id);
+        // As after an organization was renamed.
+        let is_orphan = ENDS_WITH_ACCOUNT_AND_REGION.is_match(&plain_id)
+            && connection.athena.role_arn.is_none()
+            && self.has_own_identity(connection);
+        let is_prefix = |name: &&String| {
+            let rest = plain_id.strip_prefix(&plain(name));
+            rest.is_some_and(|rest| STARTS_WITH_ACCOUNT.is_match(rest))
+        };
+        let meant = names.clone().find(is_prefix);
+        let Some(name) = meant.or(names.clone().find(|_| is_orphan)) else {
+            return Ok(());
+        };
+        let cause = format!(
+            "is not of the form `{name}-ACCOUNT-REGION`, with that letter case, 12 digits and a region such as `eu-west-1`: \
+             correct it, or choose an id without an account in it"
+        );
+        Err(self.invalid(&format!("connections.{id}"), cause))
     }
 
     /// The organizations, unless `connection_defaults` disables all that they would give.
@@ -256,21 +282,21 @@ impl Loaded {
     /// Whether a connection of the config, enabled or not, stands for this account and region. `own_account` is
     /// that of the [`Self::lister`].
     pub fn is_configured(&self, account: &str, region: &str, own_account: &str) -> bool {
+        self.config.connections.values().any(|connection| {
+            let athena = &connection.athena;
+            let read = match &athena.role_arn {
+                Some(role) => role.split(':').nth(4),
+                None => self.has_own_identity(connection).then_some(own_account),
+            };
+            read == Some(account) && athena.region.eq_ignore_ascii_case(region)
+        })
+    }
+
+    /// Whether its keys or profile are those of the [`Self::lister`].
+    fn has_own_identity(&self, Connection { athena, .. }: &Connection) -> bool {
         let defaults = self.config.connection_defaults.as_ref();
         let defaults = defaults.map(|defaults| &defaults.athena);
-        self.config
-            .connections
-            .values()
-            .any(|Connection { athena, .. }| {
-                let has_own_identity = athena.access_key_id.as_ref()
-                    == defaults.and_then(|defaults| defaults.access_key_id.as_ref())
-                    && athena.aws_profile.as_ref()
-                        == defaults.and_then(|defaults| defaults.aws_profile.as_ref());
-                let read = match &athena.role_arn {
-                    Some(role) => role.split(':').nth(4),
-                    None => has_own_identity.then_some(own_account),
-                };
-                read == Some(account) && athena.region.eq_ignore_ascii_case(region)
-            })
+        athena.access_key_id.as_ref() == defaults.and_then(|it| it.access_key_id.as_ref())
+            && athena.aws_profile.as_ref() == defaults.and_then(|it| it.aws_profile.as_ref())
     }
 }

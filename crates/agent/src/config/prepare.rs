@@ -142,10 +142,14 @@ pub(super) fn empty_disabled_connections(
     let by_default = by_variable(&["connection_defaults"])
         .or_else(|| by_file(value_of(file, "connectiondefaults")?));
     let string = serde_json::json!({"type": "string"});
+    let has_organizations = section(file, "organizations").is_some_and(|all| !all.is_empty())
+        || (overrides.iter()).any(|layer| !layer.tree["organizations"].is_null());
+    // A key that is needed and cannot be expanded stays, and so is reported.
+    let is_account_needed = has_organizations && by_default != Some(true);
     let tells_account = |key: &str, value: &Value| {
         let keys = ["region", "rolearn", "awsprofile", "accesskeyid"];
         keys.contains(&folded(key).as_str())
-            && expanding.conform(value.clone(), &string, "").is_ok()
+            && (is_account_needed || expanding.conform(value.clone(), &string, "").is_ok())
     };
     for (id, connection) in section(file, "connections").into_iter().flatten() {
         let own = by_variable(&["connections", id]).or_else(|| by_file(connection));

@@ -213,6 +213,9 @@ async fn an_account_that_is_meant_to_be_left_out_is_never_read_in_silence() {
         "acme-011111111111",
         "acme-11111111111-eu-west-1",
         "acme-011111111111-eu-west1",
+        "Acme-011111111111-eu-west-1",
+        "ACME_011111111111_EU_WEST_1",
+        "former-name-011111111111-eu-west-1",
     ] {
         rig.config["connections"] = json!({id: {"disabled": true}});
         rig.once("catalog")
@@ -220,6 +223,14 @@ async fn an_account_that_is_meant_to_be_left_out_is_never_read_in_silence() {
             .exits(2)
             .says("acme-ACCOUNT-REGION");
     }
+    let athena = json!({"region": "eu-west-1", "role_arn": "${BI_ROLE}"});
+    rig.config["connections"] =
+        json!({"bi-222222222222-eu-west-1": {"athena": athena, "disabled": true}});
+    rig.once("catalog").await.exits(2).says("BI_ROLE");
+    rig.env.insert("BI_ROLE".to_owned(), role.to_owned());
+    rig.once("catalog").await.exits(0);
+    assert_eq!(tables_held(&rig), holding(&[(PROD, 1)]));
+
     rig.config["connections"] = Value::Null;
     rig.config["organizations"]["acme"]["accounts"]["exclude"] =
         json!(["011111111111, 222222222222"]);
