@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use athena_agent_model::{HISTORY_KEPT, Pattern, Policy, Prices, Time};
-use athena_agent_store::{Checkpoint, ConnectionFolder, Store};
+use athena_agent_store::checkpoint::Topic;
+use athena_agent_store::{Checkpoint, ConnectionFolder, Cycle, Store};
 use chrono::TimeDelta;
+use itertools::Itertools;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::delivery::{Destination, Origin};
@@ -151,6 +153,28 @@ impl Connection {
         let span = tracing::Span::current();
         let store = tokio::task::spawn_blocking(move || span.in_scope(open)).await;
         Ok(store.map_err(|_| Error::Internal)??)
+    }
+
+    /// Whether a destination has had records of this cycle that the store knows nothing of, as after a
+    /// restore. What the store holds is then older than what the destination holds.
+    pub(crate) async fn is_store_behind(
+        &self,
+        destination: &dyn Destination,
+        cycle: Cycle,
+    ) -> Result<bool, Error> {
+        let store = self.store().await?;
+        let key = destination.info().key();
+        let find = |checkpoint: &Checkpoint| checkpoint.destinations.get(&key).cloned();
+        let mut positions = self.checkpoints.read(find).await?.unwrap_or_default();
+        positions.retain(|topic, position| {
+            Topic::of(cycle).contains(topic) && !position.epoch.is_empty()
+        });
+        let is_behind = store.read(move |store| {
+            (positions.values())
+                .map(|position| store.has_revision(&position.epoch, position.revision))
+                .process_results(|mut known| known.contains(&false))
+        });
+        Ok(is_behind.await?)
     }
 
     /// Waits for the writes that have begun, and refuses all later ones. Call it before another

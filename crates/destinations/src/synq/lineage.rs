@@ -90,7 +90,7 @@ impl LineageSender {
 
         let mut stale = StaleScope::default();
         if feed.state::<LineageState>().is_unfinished
-            || feed.has_missed_withdrawals() && !feed.is_first()
+            || feed.has_missed_withdrawals() && !feed.is_new()
         {
             feed.rewind();
             stale.is_connection = true;

@@ -145,6 +145,12 @@ impl<R: Record> Feed<R> {
         self.saved.delivered_at.is_none()
     }
 
+    /// As [`Self::is_first`], and no delivery has ended either. A checkpoint that tells of one may be
+    /// from a backup, and then does not know what was taken since.
+    pub fn is_new(&self) -> bool {
+        self.is_first() && self.saved.epoch.is_empty()
+    }
+
     /// Whether the destination has ever taken a record of another topic from this connection.
     pub async fn has_delivered(&self, topic: Topic) -> Result<bool, Error> {
         Ok(self.delivery.position(topic).await?.delivered_at.is_some())

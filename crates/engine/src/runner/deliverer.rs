@@ -28,7 +28,7 @@ impl Deliverer {
         let sink = self.sink.clone();
         let likes_small_batches = sink.destination.info().gather_time.is_zero();
         let mut delays = retry_delays();
-        let mut next_at = starts_at_once.then(Instant::now);
+        let mut next_at = (starts_at_once && !self.must_collect_first().await).then(Instant::now);
         loop {
             let was_failing = sink.error.lock().is_some();
             let news = async {
@@ -74,6 +74,14 @@ impl Deliverer {
                 None => {}
             }
         }
+    }
+
+    /// A restored store would overwrite newer numbers and edges. Its cycles are due at once.
+    async fn must_collect_first(&self) -> bool {
+        let connection = &self.pipeline.connection;
+        let is_behind = connection.is_store_behind(&*self.sink.destination, self.pipeline.cycle);
+        // The delivery reports any failure.
+        is_behind.await.unwrap_or_default()
     }
 
     async fn deliver(&self, resend: bool, is_interim: bool) -> Result<Remainder, Error> {

@@ -194,9 +194,21 @@ impl Runner {
             .await?
             .began;
         let checkpoints = &self.connection.checkpoints;
-        let delivered = checkpoints
+        let mut delivered = checkpoints
             .read(|checkpoint| checkpoint.last_runs.clone())
             .await?;
+        for (cycle, destination) in Cycle::ALL
+            .into_iter()
+            .cartesian_product(&self.connection.destinations)
+        {
+            if self
+                .connection
+                .is_store_behind(&**destination, cycle)
+                .await?
+            {
+                delivered.remove(&cycle);
+            }
+        }
         let earlier = |(cycle, at): (Cycle, Time)| Some((cycle, at.min(*delivered.get(&cycle)?)));
         Ok(collected.into_iter().filter_map(earlier).collect())
     }

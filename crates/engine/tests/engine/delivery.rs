@@ -317,6 +317,31 @@ async fn a_store_that_is_restored_from_a_backup_loses_and_repeats_no_query() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_daemon_on_a_restored_store_collects_at_once_and_sends_nothing_before() {
+    let (agent, world, destination) = Agent::with_world();
+    let path = agent.folder().store_path();
+    world.create("shop.orders", &["id"]);
+    world.set_rows("shop.orders", 7);
+    agent.run().await;
+    agent.connection().store().await.unwrap().close();
+    let backup = std::fs::read(&path).unwrap();
+    world.set_rows("shop.orders", 8);
+    world.query("SELECT 1");
+    agent.run().await;
+
+    agent.lose_store();
+    std::fs::create_dir(agent.folder().path()).unwrap();
+    std::fs::write(&path, backup).unwrap();
+    let daemon = agent.start(Mode::Daemon);
+    wait(MINUTE).await;
+    assert_eq!(destination.row_counts()["shop.orders"], 8);
+    assert_eq!(daemon.last_runs().await.unwrap().len(), 0);
+
+    daemon.run(&Cycle::ALL).await;
+    assert_eq!(daemon.last_runs().await.unwrap().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_daemon_first_sends_what_the_last_process_left_behind() {
     let (agent, world, destination) = Agent::with_world();
     world.queries("primary", 3);

@@ -6,7 +6,7 @@ use athena_agent_model::ColumnFlow;
 use athena_agent_model::LineageSource::{History, Views};
 use athena_agent_proto::ingest::{LineageObjectDomain, LineageSource, lineage_scope::Scope};
 use athena_agent_sandbox::dotted;
-use athena_agent_store::LineageRecord;
+use athena_agent_store::{LineageRecord, OpenFiles, Store};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -219,6 +219,25 @@ async fn refused_edges_go_without_their_columns_and_whole_in_a_later_cycle() {
     rig.stop_faults();
     rig.deliver(Topic::ViewLineage).await.unwrap();
     assert_eq!(requests(&rig), ["ViewDefinition merge: poison v0"]);
+}
+
+#[tokio::test]
+async fn a_backup_from_before_the_first_edge_withdraws_those_that_came_since() {
+    let mut rig = Rig::start().await;
+    rig.put_lineage(&[]);
+    rig.deliver(Topic::ViewLineage).await.unwrap();
+    let backup = rig.checkpoints.read(Clone::clone).await.unwrap();
+    rig.put_lineage(&[fed(Views, "shop.a", 1)]);
+    rig.deliver(Topic::ViewLineage).await.unwrap();
+
+    rig.checkpoints
+        .update(|checkpoint| checkpoint.clone_from(&backup))
+        .await
+        .unwrap();
+    rig.store = Store::temporary(&OpenFiles::default()).unwrap();
+    rig.put_lineage(&[]);
+    rig.deliver(Topic::ViewLineage).await.unwrap();
+    assert_eq!(held(&rig), [].into());
 }
 
 #[tokio::test]
