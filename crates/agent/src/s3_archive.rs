@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use athena_agent_destinations::files::{Object, ObjectStore};
 use athena_agent_engine::Error;
-use athena_agent_scraper::{Document, S3Url, Scraper};
+use athena_agent_scraper::{Document, ErrorKind, S3Url, Scraper};
 
 use crate::config::{Invalid, Loaded};
 use crate::process::Process;
@@ -36,6 +36,17 @@ impl ObjectStore for S3Archive {
 
     async fn read(&self, key: &str) -> Result<Option<Object>, Error> {
         let found = self.document(key).read().await.map_err(Error::external)?;
+        Ok(found.map(|(content, version)| Object { content, version }))
+    }
+
+    async fn read_unless_cold(&self, key: &str) -> Result<Option<Object>, Error> {
+        let found = match self.document(key).read().await {
+            Err(error) if error.kind() == ErrorKind::Malformed => {
+                tracing::warn!("{error}. Its rows may be written twice");
+                None
+            }
+            found => found.map_err(Error::external)?,
+        };
         Ok(found.map(|(content, version)| Object { content, version }))
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use athena_agent_sandbox::{AwsFault, Consumer, ConsumerFault, Lake};
+use athena_agent_sandbox::{AwsFault, Consumer, ConsumerFault, Lake, StorageClass};
 use flate2::read::GzDecoder;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -113,6 +113,22 @@ async fn an_archive_in_s3_has_each_row_once_after_a_fault_and_a_lost_disk() {
     let finished = lake.query_ids().into_iter().filter(has_finished).count();
     drop(lake);
     assert_eq!(rows_in_s3(&rig, ARCHIVE, "queries").len(), finished);
+}
+
+#[tokio::test]
+async fn an_old_file_that_cannot_be_read_back_holds_up_no_new_one() {
+    for class in [StorageClass::Glacier, StorageClass::Standard] {
+        let rig = shop_with(json!({"archive": {"files": {"url": ARCHIVE}}})).await;
+        rig.once(ALL).await.exits(0);
+        let urls = rig.aws.lake().object_urls(&format!("{ARCHIVE}/queries/"));
+        for url in &urls {
+            let mut lake = rig.aws.lake();
+            lake.put_object(url, "damaged".into(), chrono::Utc::now());
+            lake.set_storage_class(url, class);
+        }
+        std::fs::remove_dir_all(rig.path("state")).unwrap();
+        rig.once(ALL).await.exits(0).says("may be written twice");
+    }
 }
 
 #[tokio::test]

@@ -73,7 +73,7 @@ impl<'a> FileLog<'a> {
     }
 
     /// A digest of the fingerprint of each row of this day that the checkpoint may not cover.
-    /// It gives each day's only once.
+    /// It gives each day's only once. A file that can never be read is left out, as it must not hold up new rows.
     pub async fn uncovered_rows(&mut self, day: NaiveDate) -> Result<Vec<i64>, Error> {
         let mut digests = Vec::new();
         if !self.checked_days.insert(day) {
@@ -82,13 +82,17 @@ impl<'a> FileLog<'a> {
         let last = self.position.check_through;
         for file in (self.files.iter()).filter(|file| file.day == day && file.number <= last) {
             let key = layout::file_key(self.kind, day, &file.name);
-            let Some(object) = self.objects.read(&key).await? else {
+            let Some(object) = self.objects.read_unless_cold(&key).await? else {
                 continue;
             };
             let place = layout::place(self.objects, &key);
             let read = move || {
-                let rows = layout::rows_of(&object.content, place);
-                rows.map(|row| Ok(digest(&row?.fingerprint))).collect()
+                let warn = |_: &Error| {
+                    tracing::warn!("{place} is damaged, so its rows may be written twice")
+                };
+                let rows = layout::rows_of(&object.content, place.clone());
+                let readable = rows.map_while(|row| row.inspect_err(warn).ok());
+                Ok(readable.map(|row| digest(&row.fingerprint)).collect())
             };
             digests.extend(blocking::<Vec<_>>(read).await?);
         }

@@ -26,6 +26,11 @@ pub trait ObjectStore: Send + Sync {
     /// A file, if it exists.
     async fn read(&self, key: &str) -> Result<Option<Object>, Error>;
 
+    /// As [`Self::read`], but a file that a lifecycle rule has moved to Glacier counts as absent.
+    async fn read_unless_cold(&self, key: &str) -> Result<Option<Object>, Error> {
+        self.read(key).await
+    }
+
     /// Writes a file whole or not at all, in place of the version `over`, or where there is none.
     /// Gives the new version, or `None` if another writer came first.
     async fn write(
