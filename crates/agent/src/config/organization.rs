@@ -19,10 +19,7 @@ use super::{Connection, Invalid, Loaded, Span};
 const ACCOUNT_ID_DIGITS: usize = 12;
 /// A role's name, maybe after its path.
 static ROLE_NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^([\w+=,.@-]+/)*[\w+=,.@-]{1,64}$"));
-/// Both of these match an id without its case and punctuation.
 static STARTS_WITH_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| regex(r"^\d{8}"));
-static ENDS_WITH_ACCOUNT_AND_REGION: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"\d{12}[a-z]{2,}(north|south|east|west|central)\d$"));
 static REGION: LazyLock<Regex> = LazyLock::new(|| regex(r"^[a-z]+(-[a-z]+)+-\d+$"));
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +98,10 @@ pub fn is_account_id(text: &str) -> bool {
 /// AWS's console writes an id as `1234-5678-9012`.
 fn account_id(pattern: &Pattern) -> Option<String> {
     Some(pattern.as_str().replace('-', "")).filter(|id| is_account_id(id))
+}
+
+fn role_account(connection: &Connection) -> Option<&str> {
+    connection.athena.role_arn.as_ref()?.split(':').nth(4)
 }
 
 /// The second part of the ARNs of a region.
@@ -228,12 +229,23 @@ impl Loaded {
         {
             return Ok(());
         }
+        let mut accounts = id
+            .split(|c: char| !c.is_ascii_digit())
+            .filter(|run| is_account_id(run));
+        let has_account = accounts.clone().next().is_some();
+        if accounts.any(|account| role_account(connection) == Some(account)) {
+            return Ok(());
+        }
+        let is_inherited =
+            |key| (self.inherited_keys.get(id)).is_some_and(|keys| keys.contains(key));
+        let athena = &connection.athena;
+        let says_what_it_reads = !athena.region.is_empty() && !is_inherited("athena.region")
+            || athena.role_arn.is_some() && !is_inherited("athena.role_arn")
+            || !self.has_own_identity(connection);
+        // As after an organization was renamed.
+        let is_orphan = has_account && (connection.disabled || !says_what_it_reads);
         let plain = |text: &str| folded(&text.replace('.', ""));
         let plain_id = plain(id);
-        // As after an organization was renamed.
-        let is_orphan = ENDS_WITH_ACCOUNT_AND_REGION.is_match(&plain_id)
-            && connection.athena.role_arn.is_none()
-            && self.has_own_identity(connection);
         let is_prefix = |name: &&String| {
             let rest = plain_id.strip_prefix(&plain(name));
             rest.is_some_and(|rest| STARTS_WITH_ACCOUNT.is_match(rest))
@@ -244,7 +256,7 @@ impl Loaded {
         };
         let cause = format!(
             "is not of the form `{name}-ACCOUNT-REGION`, with that letter case, 12 digits and a region such as `eu-west-1`: \
-             correct it, or choose an id without an account in it"
+             correct it, or give it a `role_arn` of that account"
         );
         Err(self.invalid(&format!("connections.{id}"), cause))
     }
@@ -285,7 +297,7 @@ impl Loaded {
         self.config.connections.values().any(|connection| {
             let athena = &connection.athena;
             let read = match &athena.role_arn {
-                Some(role) => role.split(':').nth(4),
+                Some(_) => role_account(connection),
                 None => self.has_own_identity(connection).then_some(own_account),
             };
             read == Some(account) && athena.region.eq_ignore_ascii_case(region)

@@ -111,6 +111,16 @@ async fn a_connection_that_the_defaults_disable_needs_no_variable() {
 }
 
 #[tokio::test]
+async fn an_account_in_an_id_is_refused_only_where_nothing_else_says_what_is_read() {
+    let id = "main-123456789012-eu-west-1";
+    let with_region = format!("{id}: {{athena: {{region: eu-west-1}}}}");
+    let config = resolved(&SHARED.replace("bare:", &with_region), &[]).await;
+    assert_eq!(config["connections"][id]["disabled"], false);
+    let bare = load(SHARED.replace("bare:", &format!("{id}:")), &[]).await;
+    bare.exits(2).says("acme-ACCOUNT-REGION");
+}
+
+#[tokio::test]
 async fn an_error_names_the_key_where_it_was_written() {
     #[rustfmt::skip]
     let cases = [

@@ -216,6 +216,7 @@ async fn an_account_that_is_meant_to_be_left_out_is_never_read_in_silence() {
         "Acme-011111111111-eu-west-1",
         "ACME_011111111111_EU_WEST_1",
         "former-name-011111111111-eu-west-1",
+        "011111111111",
     ] {
         rig.config["connections"] = json!({id: {"disabled": true}});
         rig.once("catalog")
@@ -225,7 +226,7 @@ async fn an_account_that_is_meant_to_be_left_out_is_never_read_in_silence() {
     }
     let athena = json!({"region": "eu-west-1", "role_arn": "${BI_ROLE}"});
     rig.config["connections"] =
-        json!({"bi-222222222222-eu-west-1": {"athena": athena, "disabled": true}});
+        json!({"acme2-222222222222-eu-west-1": {"athena": athena, "disabled": true}});
     rig.once("catalog").await.exits(2).says("BI_ROLE");
     rig.env.insert("BI_ROLE".to_owned(), role.to_owned());
     rig.once("catalog").await.exits(0);
