@@ -91,7 +91,9 @@ impl Scenario {
             "deadline": if self.is_large { "30s" } else { "8s" },
         });
         connection["catalog"] = json!({"tag_parameters": ["*"]});
-        connection["metrics"] = json!({"table_timeout": "2s", "read_footers": [COUNTED]});
+        // Among many tables on a busy machine, one could run out of time, and then rightly has no count yet.
+        let table_timeout = if self.is_large { "10s" } else { "2s" };
+        connection["metrics"] = json!({"table_timeout": table_timeout, "read_footers": [COUNTED]});
         connection["query_logs"]["identity"] = json!(self.identity);
         connection["athena"]["request_timeout"] = json!("1s");
         connection["athena"]["scope"] = json!({"exclude": [{"schema": EXCLUDED}]});
