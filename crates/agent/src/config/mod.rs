@@ -6,6 +6,7 @@ mod defaults;
 mod destinations;
 mod expand;
 mod load;
+mod member_ids;
 mod organization;
 mod overrides;
 mod prepare;

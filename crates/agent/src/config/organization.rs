@@ -11,7 +11,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::conform::folded;
 use super::expand::regex;
 use super::scraper_settings::{ID_RULE, is_id};
 use super::{Connection, Invalid, Loaded, Span};
@@ -19,7 +18,6 @@ use super::{Connection, Invalid, Loaded, Span};
 const ACCOUNT_ID_DIGITS: usize = 12;
 /// A role's name, maybe after its path.
 static ROLE_NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^([\w+=,.@-]+/)*[\w+=,.@-]{1,64}$"));
-static STARTS_WITH_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| regex(r"^\d{8}"));
 static REGION: LazyLock<Regex> = LazyLock::new(|| regex(r"^[a-z]+(-[a-z]+)+-\d+$"));
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -100,7 +98,7 @@ fn account_id(pattern: &Pattern) -> Option<String> {
     Some(pattern.as_str().replace('-', "")).filter(|id| is_account_id(id))
 }
 
-fn role_account(connection: &Connection) -> Option<&str> {
+pub(super) fn role_account(connection: &Connection) -> Option<&str> {
     connection.athena.role_arn.as_ref()?.split(':').nth(4)
 }
 
@@ -211,54 +209,7 @@ impl Loaded {
                 .check()
                 .map_err(|(key, cause)| self.invalid(&format!("{path}.{key}"), cause))?;
         }
-        let mut connections = self.config.connections.iter();
-        connections
-            .try_for_each(|(id, connection)| self.check_is_no_mistyped_member(id, connection))
-    }
-
-    /// A connection whose id only resembles a member's would change nothing of the account that it is meant for.
-    fn check_is_no_mistyped_member(
-        &self,
-        id: &str,
-        connection: &Connection,
-    ) -> Result<(), Invalid> {
-        let names = self.config.organizations.keys();
-        if names
-            .clone()
-            .any(|name| parse_member_id(name, id).is_some())
-        {
-            return Ok(());
-        }
-        let mut accounts = id
-            .split(|c: char| !c.is_ascii_digit())
-            .filter(|run| is_account_id(run));
-        let has_account = accounts.clone().next().is_some();
-        if accounts.any(|account| role_account(connection) == Some(account)) {
-            return Ok(());
-        }
-        let is_inherited =
-            |key| (self.inherited_keys.get(id)).is_some_and(|keys| keys.contains(key));
-        let athena = &connection.athena;
-        let says_what_it_reads = !athena.region.is_empty() && !is_inherited("athena.region")
-            || athena.role_arn.is_some() && !is_inherited("athena.role_arn")
-            || !self.has_own_identity(connection);
-        // As after an organization was renamed.
-        let is_orphan = has_account && (connection.disabled || !says_what_it_reads);
-        let plain = |text: &str| folded(&text.replace('.', ""));
-        let plain_id = plain(id);
-        let is_prefix = |name: &&String| {
-            let rest = plain_id.strip_prefix(&plain(name));
-            rest.is_some_and(|rest| STARTS_WITH_ACCOUNT.is_match(rest))
-        };
-        let meant = names.clone().find(is_prefix);
-        let Some(name) = meant.or(names.clone().find(|_| is_orphan)) else {
-            return Ok(());
-        };
-        let cause = format!(
-            "is not of the form `{name}-ACCOUNT-REGION`, with that letter case, 12 digits and a region such as `eu-west-1`: \
-             correct it, or give it a `role_arn` of that account"
-        );
-        Err(self.invalid(&format!("connections.{id}"), cause))
+        self.check_member_ids()
     }
 
     /// The organizations, unless `connection_defaults` disables all that they would give.
@@ -305,7 +256,7 @@ impl Loaded {
     }
 
     /// Whether its keys or profile are those of the [`Self::lister`].
-    fn has_own_identity(&self, Connection { athena, .. }: &Connection) -> bool {
+    pub(super) fn has_own_identity(&self, Connection { athena, .. }: &Connection) -> bool {
         let defaults = self.config.connection_defaults.as_ref();
         let defaults = defaults.map(|defaults| &defaults.athena);
         athena.access_key_id.as_ref() == defaults.and_then(|it| it.access_key_id.as_ref())
