@@ -131,6 +131,10 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         outcome: &mut Outcome<R>,
         is_overdue: impl Fn(&R) -> bool,
     ) -> Result<(), Error> {
+        // Refused edges have been offered so already, unless the backend seemed to refuse everything.
+        if self.method == Method::Lineage && outcome.general_refusal.is_none() {
+            return Ok(());
+        }
         let overdue = outcome
             .refused
             .extract_if(.., |(record, _)| is_overdue(record));
@@ -171,7 +175,9 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
             {
                 self.check_envelope().await?;
                 if part.len() > SAMPLE_SIZE && !self.offer_sample(&mut part, outcome).await? {
-                    self.give_up_on(part, refusal, outcome).await?;
+                    if !self.handle_refused(part, &refusal, outcome).await? {
+                        outcome.general_refusal = Some(refusal);
+                    }
                     continue;
                 }
             }
@@ -211,49 +217,37 @@ impl<R: Send + Sync + 'static> BatchSender<R> {
         Ok(false)
     }
 
-    /// Deals with records of which the backend seems to take none.
-    async fn give_up_on(
-        &mut self,
-        part: Vec<EncodedRecord<R>>,
-        refusal: Error,
-        outcome: &mut Outcome<R>,
-    ) -> Result<(), Error> {
-        let can_follow = self.can_details_follow(&refusal);
-        let may_go_bare = self.is_sent_in_every_cycle() || can_follow;
-        let went_bare = may_go_bare && self.offer_bare(&part, &refusal, outcome).await?;
-        if !went_bare || can_follow {
-            let refused = |encoded: EncodedRecord<R>| (encoded.record, refusal.clone());
-            outcome.refused.extend(part.into_iter().map(refused));
-        }
-        if !went_bare {
-            outcome.general_refusal = Some(refusal);
-        }
-        Ok(())
-    }
-
     /// Tries a refused record whole once more, since the refusal may have passed, and then bare.
     async fn send_suspect(
         &mut self,
         suspect: EncodedRecord<R>,
         outcome: &mut Outcome<R>,
     ) -> Result<(), Error> {
-        let alone = std::slice::from_ref(&suspect);
-        let Err(refusal) = self.offer_whole(alone, outcome).await? else {
-            return Ok(());
-        };
-        let can_follow = self.can_details_follow(&refusal);
-        let may_go_bare =
-            refusal.kind == Kind::TooLarge || self.is_sent_in_every_cycle() || can_follow;
-        let went_bare = may_go_bare && self.offer_bare(alone, &refusal, outcome).await?;
-        if !went_bare || can_follow {
-            outcome.refused.push((suspect.record, refusal));
+        let alone = vec![suspect];
+        if let Err(refusal) = self.offer_whole(&alone, outcome).await? {
+            self.handle_refused(alone, &refusal, outcome).await?;
         }
         Ok(())
     }
 
-    /// Edges replace earlier ones, so their columns can still follow. A log's text could not.
-    fn can_details_follow(&self, refusal: &Error) -> bool {
-        self.method == Method::Lineage && refusal.kind != Kind::TooLarge
+    /// Offers refused records bare where they may go so, and lists those that are to be tried again.
+    /// Tells whether they went bare.
+    async fn handle_refused(
+        &self,
+        part: Vec<EncodedRecord<R>>,
+        refusal: &Error,
+        outcome: &mut Outcome<R>,
+    ) -> Result<bool, Error> {
+        // Edges replace earlier ones, so their columns can still follow. A log's text could not.
+        let can_follow = self.method == Method::Lineage && refusal.kind != Kind::TooLarge;
+        let may_go_bare =
+            refusal.kind == Kind::TooLarge || self.is_sent_in_every_cycle() || can_follow;
+        let went_bare = may_go_bare && self.offer_bare(&part, refusal, outcome).await?;
+        if !went_bare || can_follow {
+            let refused = |encoded: EncodedRecord<R>| (encoded.record, refusal.clone());
+            outcome.refused.extend(part.into_iter().map(refused));
+        }
+        Ok(went_bare)
     }
 
     fn is_sent_in_every_cycle(&self) -> bool {

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use prost_types::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::batch::{BatchSender, Envelope, Outcome};
+use super::batch::{BatchSender, Envelope};
 use super::records::record_outcome;
 use super::request::Method;
 use super::transport::Transport;
@@ -135,7 +135,7 @@ impl LineageSender {
                 feed.save_state(&UNFINISHED).await?;
             }
             let outcome = sender.send(page).await?;
-            settle(feed, sender, outcome).await?;
+            record_outcome(feed, sender, outcome).await?;
             // The position must not pass a withdrawal before its replacement is done.
             if stale.is_empty() {
                 feed.set_state(&());
@@ -155,13 +155,13 @@ impl LineageSender {
         let replacing = envelope(feed, state_at, source, Some(scope.clone()));
         let first = pages.next(feed).await?.unwrap_or_default();
         let outcome = sender.send_after(&replacing, first).await?;
-        settle(feed, &sender, outcome).await?;
+        record_outcome(feed, &sender, outcome).await?;
         while let Some(page) = pages.next(feed).await? {
             let outcome = sender.send(page).await?;
             if !outcome.refused.is_empty() {
                 feed.ensure_room()?;
             }
-            settle(feed, &sender, outcome).await?;
+            record_outcome(feed, &sender, outcome).await?;
         }
 
         // The contract leaves open whether a replacement spares the other source, so that is sent too.
@@ -198,20 +198,6 @@ impl LineageSender {
             wire::edges,
         )
     }
-}
-
-/// As [`record_outcome`], but no record is given up before it has been offered by itself.
-async fn settle(
-    feed: &mut Feed<LineageRecord>,
-    sender: &BatchSender<LineageRecord>,
-    mut outcome: Outcome<LineageRecord>,
-) -> Result<(), Error> {
-    if outcome.general_refusal.is_some() {
-        let is_overdue = |record: &LineageRecord| feed.is_overdue(record);
-        sender.offer_overdue(&mut outcome, is_overdue).await?;
-    }
-    record_outcome(feed, outcome);
-    Ok(())
 }
 
 fn envelope(

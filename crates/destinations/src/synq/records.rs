@@ -69,10 +69,8 @@ async fn deliver_pages<R: Record>(
     };
     let mut sender = new_sender.await?;
     loop {
-        let mut outcome = sender.send(page).await?;
-        let is_overdue = |record: &R| feed.is_overdue(record);
-        sender.offer_overdue(&mut outcome, is_overdue).await?;
-        record_outcome(feed, outcome);
+        let outcome = sender.send(page).await?;
+        record_outcome(feed, &sender, outcome).await?;
         // Other deliveries get their turn between the pages of a backlog.
         drop(permit);
         feed.commit().await?;
@@ -84,10 +82,18 @@ async fn deliver_pages<R: Record>(
     }
 }
 
-/// Counts the accepted records, and sets the refused ones aside for a later cycle.
-pub(super) fn record_outcome<R: Record>(feed: &mut Feed<R>, outcome: Outcome<R>) {
+/// Counts the accepted records, and sets the refused ones aside for a later cycle. Those that can wait
+/// no longer are first offered without their details.
+pub(super) async fn record_outcome<R: Record>(
+    feed: &mut Feed<R>,
+    sender: &BatchSender<R>,
+    mut outcome: Outcome<R>,
+) -> Result<(), Error> {
+    let is_overdue = |record: &R| feed.is_overdue(record);
+    sender.offer_overdue(&mut outcome, is_overdue).await?;
     feed.count_accepted(outcome.accepted);
     for (record, cause) in &outcome.refused {
         feed.set_aside(record, cause);
     }
+    Ok(())
 }
