@@ -2,8 +2,8 @@
 //!
 //! It would change nothing of the account that it is meant for, so one that it disables would still be read.
 
-use super::conform::folded;
-use super::organization::{is_account_id, parse_member_id, role_account};
+use super::organization::{account_of, is_account_id, parse_member_id};
+use super::overrides::letters;
 use super::{Connection, Invalid, Loaded};
 
 /// So many digits after an organization's name are meant as an account's id.
@@ -29,7 +29,8 @@ impl Loaded {
         let runs_of_digits = id.split(|c: char| !c.is_ascii_digit());
         let accounts: Vec<_> = runs_of_digits.filter(|run| is_account_id(run)).collect();
         let is_member = names().any(|name| parse_member_id(name, id).is_some());
-        if is_member || role_account(connection).is_some_and(|it| accounts.contains(&it)) {
+        let role_account = connection.athena.role_arn.as_deref().and_then(account_of);
+        if is_member || role_account.is_some_and(|it| accounts.contains(&it)) {
             return None;
         }
         // As after an organization was renamed.
@@ -51,7 +52,7 @@ impl Loaded {
 
 /// Whether the id starts with this name and an account, in any letter case and punctuation.
 fn has_account_after(organization: &str, id: &str) -> bool {
-    let [name, id] = [organization, id].map(|text| folded(&text.replace('.', "")));
+    let [name, id] = [organization, id].map(letters);
     let rest = id.strip_prefix(&name).unwrap_or_default();
     rest.bytes().take_while(u8::is_ascii_digit).count() >= MIN_ACCOUNT_DIGITS
 }

@@ -28,7 +28,9 @@ use serde::{Deserialize, Serialize};
 pub use connection::{Connection, Encryption, Obfuscation, Schedules};
 pub use destinations::{ArchiveLocation, DestinationSettings};
 pub use load::{Loaded, Purpose, Sources};
-pub use organization::{Organization, account_list_id, is_account_id, parse_member_id, partition};
+pub use organization::{
+    Organization, account_list_id, account_of, is_account_id, parse_member_id, partition,
+};
 pub use reference::{reference, schema};
 pub use schedule::Schedule;
 pub use values::{AdminAddress, ScanLimit, Secret, Size, Span, TableSelection};

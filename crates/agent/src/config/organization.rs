@@ -98,8 +98,9 @@ fn account_id(pattern: &Pattern) -> Option<String> {
     Some(pattern.as_str().replace('-', "")).filter(|id| is_account_id(id))
 }
 
-pub(super) fn role_account(connection: &Connection) -> Option<&str> {
-    connection.athena.role_arn.as_ref()?.split(':').nth(4)
+/// The account that an ARN names.
+pub fn account_of(arn: &str) -> Option<&str> {
+    arn.split(':').nth(4)
 }
 
 /// The second part of the ARNs of a region.
@@ -248,7 +249,7 @@ impl Loaded {
         self.config.connections.values().any(|connection| {
             let athena = &connection.athena;
             let read = match &athena.role_arn {
-                Some(_) => role_account(connection),
+                Some(role) => account_of(role),
                 None => self.has_own_identity(connection).then_some(own_account),
             };
             read == Some(account) && athena.region.eq_ignore_ascii_case(region)

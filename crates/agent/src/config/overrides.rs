@@ -74,13 +74,15 @@ pub(super) fn read<'a>(
     Ok(overrides)
 }
 
+/// An id without its letter case and punctuation.
+pub(super) fn letters(id: &str) -> String {
+    id.to_lowercase()
+        .replace(|c: char| !c.is_alphanumeric(), "")
+}
+
 /// A variable's name cannot spell every id, so `PROD_EU` means the file's `prod.eu` or `Prod-EU`.
 /// Taken for a new connection, it would have none of that one's keys, and so no scope.
 fn name_meant<'a>(written: &'a str, section: &str, ids: &'a [String]) -> Result<&'a str, String> {
-    let letters = |id: &str| {
-        id.to_lowercase()
-            .replace(|c: char| !c.is_alphanumeric(), "")
-    };
     let similar: Vec<_> = ids
         .iter()
         .filter(|id| letters(id) == letters(written))

@@ -12,7 +12,8 @@ use super::{Policy, actions, any_resource};
 use crate::cli::IamPolicy;
 use crate::commands::target::{Selector, only_connection};
 use crate::config::{
-    Connection, Invalid, Loaded, Organization, Purpose, Sources, is_account_id, parse_member_id,
+    Connection, Invalid, Loaded, Organization, Purpose, Sources, account_of, is_account_id,
+    parse_member_id,
 };
 
 const ANY_ACCOUNT: &str = "*";
@@ -166,7 +167,7 @@ impl PolicyWriter<'_> {
     fn arns(&self, settings: &Settings) -> Result<Arns, Invalid> {
         let role = settings.access.role_arn.as_deref();
         let account = self.flags.account.as_deref();
-        let account = account.or_else(|| role?.split(':').nth(4));
+        let account = account.or_else(|| account_of(role?));
         let account = account.unwrap_or(ANY_ACCOUNT);
         if account != ANY_ACCOUNT && !is_account_id(account) {
             let cause = "an account's id has 12 digits: check `--account` or `role_arn`";
